@@ -1,0 +1,3 @@
+from agentskills.cli import main
+
+main()

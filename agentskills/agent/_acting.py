@@ -1,0 +1,74 @@
+"""The tool calls of one model response."""
+
+import copy
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from agentskills._concurrency import run_together
+from agentskills._text import listing
+from agentskills.agent._control import announce
+from agentskills.bus import EventBus
+from agentskills.events import PostActingEvent, PreActingEvent
+from agentskills.messages import Message, ToolResult, ToolResultBlock, ToolUseBlock
+from agentskills.sessions import Session
+from agentskills.tools import Tool, ToolContext, Toolkit
+
+_NOT_STARTED = ToolResult("Not run: the request ended before this call started.", is_error=True)
+_INTERRUPTED = ToolResult("Interrupted while running; it may have had effects.", is_error=True)
+# A hook may have been about to redact the result, so it cannot be stored unchecked.
+_WITHHELD = ToolResult("The tool ran, but the request ended before its result came.", is_error=True)
+
+
+class ToolBatch:
+    """Has a truthful result for every call at every moment, so it can be cut off anywhere."""
+
+    def __init__(
+        self, calls: list[ToolUseBlock], toolkit: Toolkit, bus: EventBus, session: Session
+    ) -> None:
+        self._calls = calls
+        self._toolkit = toolkit
+        self._bus = bus
+        self._session = session
+        self._results = [_NOT_STARTED] * len(calls)
+
+    async def run(self, offered: list[Tool]) -> None:
+        # What the model was shown is what may run: there is no second decision to disagree.
+        tools = {tool.name: tool for tool in offered}
+        # All are decided before any starts, so a hook that stops or fails holds back the batch.
+        decisions = []
+        for call in self._calls:
+            arguments = copy.deepcopy(dict(call.arguments))
+            event = PreActingEvent(self._session, call, tools.get(call.name), arguments)
+            decisions.append(await announce(self._bus, event))
+
+        await run_together([partial(self._act, i, d, tools) for i, d in enumerate(decisions)])
+
+    def results(self) -> Message:
+        blocks = [
+            ToolResultBlock(call.id, call.name, result.content, result.is_error)
+            for call, result in zip(self._calls, self._results, strict=True)
+        ]
+        return Message("tool", blocks)
+
+    async def _act(self, index: int, decision: PreActingEvent, tools: Mapping[str, Tool]) -> None:
+        call, bus = self._calls[index], self._bus
+        refusal = _refusal(call, decision, tools)
+        if refusal is None:
+            self._results[index] = _INTERRUPTED
+            context = ToolContext[Any](self._session, call, bus)
+            result, error = await self._toolkit._run(tools[call.name], decision.arguments, context)
+            self._results[index] = _WITHHELD
+        else:
+            result, error = ToolResult(refusal, is_error=True), None
+
+        result = (await bus.publish(PostActingEvent(self._session, call, result, error))).result
+        self._results[index] = result if isinstance(result, ToolResult) else ToolResult(result)
+
+
+def _refusal(call: ToolUseBlock, decision: PreActingEvent, tools: Mapping[str, Tool]) -> str | None:
+    if decision.denial is not None:
+        return decision.denial or "This call was denied."
+    if call.name not in tools:
+        return f"There is no tool named {call.name!r}. Available tools: {listing(tools)}."
+    return call.error

@@ -1,0 +1,135 @@
+"""One call: reason, act, repeat. Every other feature is a subscriber."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from agentskills._concurrency import uninterrupted
+from agentskills.agent._acting import ToolBatch
+from agentskills.agent._control import CallStopped, announce
+from agentskills.agent._reply import Reply
+from agentskills.bus import EventBus
+from agentskills.events import (
+    ErrorEvent,
+    PostCallEvent,
+    PostReasoningEvent,
+    PreCallEvent,
+    PreReasoningEvent,
+    ReasoningChunkEvent,
+)
+from agentskills.messages import Message, StopReason, TextBlock, ToolUseBlock, Usage
+from agentskills.models import ChatModel, ModelRequest
+from agentskills.sessions import Session
+from agentskills.sessions._history import repair
+from agentskills.tools import Tool, Toolkit
+
+_WRAP_UP = Message(
+    "user", "You have no tool calls left. Answer with what you have, and say what is missing."
+)
+_UNFINISHED = TextBlock("I ran out of steps before I could finish.")
+_ERROR_HOOK_SECONDS = 5
+
+
+@dataclass(frozen=True, slots=True)
+class LoopParts:
+    name: str
+    model: ChatModel
+    toolkit: Toolkit
+    bus: EventBus
+    system: tuple[Message, ...]
+    max_iters: int
+
+
+class Loop:
+    def __init__(self, parts: LoopParts, session: Session) -> None:
+        self._parts = parts
+        self._session = session
+        self._added: list[Message] = []
+        self._usage = Usage()
+
+    async def run(self, messages: list[Message], skills: list[str]) -> Reply:
+        start = PreCallEvent(self._session, messages, skills)
+        try:
+            try:
+                await announce(self._parts.bus, start)
+                self._store(*start.messages)
+                self._session.messages[:] = repair(self._session.messages)
+                answer, reason = await self._reason_and_act()
+            except CallStopped as stop:
+                answer, reason = Message("assistant", stop.text, name=self._parts.name), "stopped"
+            return await self._finish(answer, reason)
+        except (Exception, asyncio.CancelledError) as error:
+            if isinstance(error, Exception) and self._added and self._added == start.messages:
+                self._withdraw_input()
+            await uninterrupted(self._report(error))
+            raise
+
+    async def _reason_and_act(self) -> tuple[Message, StopReason]:
+        for step in range(1, self._parts.max_iters + 1):
+            message, offered, reason = await self._reason(step)
+            if not message.tool_calls:
+                return message, reason
+            batch = ToolBatch(
+                message.tool_calls, self._parts.toolkit, self._parts.bus, self._session
+            )
+            self._store(message)
+            try:
+                await batch.run(offered)
+            finally:
+                self._store(batch.results())
+
+        message, _, _ = await self._reason(self._parts.max_iters + 1, closing=True)
+        kept = [block for block in message.content if not isinstance(block, ToolUseBlock)]
+        if not message.text:
+            kept.append(_UNFINISHED)
+        return replace(message, content=tuple(kept)), "max_iters"
+
+    async def _reason(
+        self, step: int, *, closing: bool = False
+    ) -> tuple[Message, list[Tool], StopReason]:
+        parts, session = self._parts, self._session
+        messages = [*parts.system, *session.messages, *([_WRAP_UP] if closing else [])]
+        settings = {"tool_choice": "none"} if closing else {}
+        tools = parts.toolkit.available(session)
+        asked = PreReasoningEvent(session, messages, tools, settings, step)
+        await announce(parts.bus, asked)
+
+        listening = parts.bus.has_listeners(ReasoningChunkEvent, session)
+        response = await parts.model.generate(
+            ModelRequest(asked.messages, asked.tools, asked.settings),
+            self._publish_chunk if listening else None,
+        )
+        self._usage += response.usage
+        session.usage += response.usage
+
+        message = Message("assistant", response.content, name=parts.name)
+        done = await parts.bus.publish(PostReasoningEvent(session, message, response.usage))
+        return done.message, asked.tools, response.stop_reason
+
+    async def _publish_chunk(self, text: str, thinking: str) -> None:
+        await self._parts.bus.publish(ReasoningChunkEvent(self._session, text, thinking))
+
+    async def _finish(self, answer: Message, reason: StopReason) -> Reply:
+        end = await self._parts.bus.publish(
+            PostCallEvent(self._session, answer, self._usage, reason)
+        )
+        # A call that was stopped before its input was stored leaves no trace.
+        if self._added or reason != "stopped":
+            self._store(end.message)
+        return Reply(end.message, tuple(self._added), self._usage, reason)
+
+    def _store(self, *messages: Message) -> None:
+        self._session.messages += messages
+        self._added += messages
+
+    def _withdraw_input(self) -> None:
+        """So a retry does not say it twice, and a rejected input does not fail each later call."""
+        ids = {message.id for message in self._added}
+        history = self._session.messages
+        while history and history[-1].id in ids:
+            ids.remove(history.pop().id)
+
+    async def _report(self, error: BaseException) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_ERROR_HOOK_SECONDS):
+                await self._parts.bus.publish(ErrorEvent(self._session, error))

@@ -1,0 +1,60 @@
+"""Which paths a skill's files may have."""
+
+import re
+from collections.abc import Mapping
+
+from agentskills.bundle._limits import MAX_PATH_CHARS, check_size
+from agentskills.bundle._metadata import FrozenDict, require_text
+from agentskills.errors import InvalidSkillError
+
+SKILL_FILE = "SKILL.md"
+# An empty file beside SKILL.md, which says that no SKILL.md further down is a skill of its own.
+ONE_SKILL_MARKER = ".one-skill"
+_UNSAFE = re.compile(r"^/|^[A-Za-z]:|(^|/)\.\.(/|$)|[\x00-\x1f]")
+# What tools and systems leave in folders, and `.env`, which holds secrets.
+_CLUTTER = frozenset(
+    {".git", ".hg", ".svn", ".venv", ".env", "__pycache__", "__MACOSX"}
+    | {".DS_Store", "Thumbs.db", "desktop.ini", ONE_SKILL_MARKER}
+)
+
+
+def is_clutter(name: str) -> bool:
+    return name in _CLUTTER or name.startswith("._")
+
+
+def is_skill_file(name: str) -> bool:
+    return name.lower() == "skill.md"
+
+
+def clean_path(path: str) -> str:
+    """`path` with single forward slashes, if it stays inside the skill."""
+    slashed = require_text(path, "file name").replace("\\", "/")
+    parts = [part for part in slashed.split("/") if part not in ("", ".")]
+    cleaned = "/".join(parts)
+    if not parts or slashed.startswith("/") or _UNSAFE.search(cleaned):
+        raise InvalidSkillError(f"The path {path!r} is not a plain path inside the skill.")
+    if len(cleaned) > MAX_PATH_CHARS or any(len(part.encode()) > 255 for part in parts):
+        raise InvalidSkillError(f"The path {path[:60]!r}… is too long.")
+    return cleaned
+
+
+def freeze_resources(resources: Mapping[str, bytes | str] | None) -> Mapping[str, bytes]:
+    files: dict[str, bytes] = {}
+    for given, content in (resources or {}).items():
+        path = clean_path(given)
+        if is_skill_file(path.partition("/")[0]) or any(map(is_clutter, path.split("/"))):
+            raise InvalidSkillError(f"A resource cannot be named {given!r}.")
+        if path in files:
+            raise InvalidSkillError(f"Two resources have the path {path!r}.")
+        if not isinstance(content, str | bytes | bytearray | memoryview):
+            raise InvalidSkillError(f"The resource {given!r} must be bytes or text.")
+        files[path] = (
+            content.encode(errors="replace") if isinstance(content, str) else bytes(content)
+        )
+    check_size(len(files), sum(map(len, files.values())))
+    for path in files:
+        folder = path
+        while folder := folder.rpartition("/")[0]:
+            if folder in files:
+                raise InvalidSkillError(f"{folder!r} is both a file and a folder.")
+    return FrozenDict(sorted(files.items()))

@@ -1,0 +1,171 @@
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+from agentskills.bundle import _front_matter, _yaml
+from agentskills.bundle._diagnostic import Diagnostic, reading
+from agentskills.bundle._folder import SkillFolder
+from agentskills.bundle._limits import check_markdown_size
+from agentskills.bundle._metadata import freeze_metadata, require_text
+from agentskills.bundle._paths import SKILL_FILE, freeze_resources, is_skill_file
+from agentskills.bundle._summary import Described, SkillSummary
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class AgentSkill(Described):
+    """Instructions for a model, with the files that they refer to. Immutable.
+
+    Attributes:
+        name: Unique within a skill box.
+        description: What the skill does and when to use it; all that the model sees at first.
+        skill_content: The body of SKILL.md, with Unix line ends and no blank lines around it.
+        resources: The other files, by relative path. Text is stored as UTF-8.
+        metadata: The whole front matter, as JSON values.
+        source: Where the skill came from; the second part of `skill_id`.
+    """
+
+    name: str
+    description: str
+    skill_content: str
+    resources: Mapping[str, bytes]
+    metadata: Mapping[str, Any]
+    source: str
+
+    def __init__(
+        self,
+        name: str,
+        description: str,
+        skill_content: str,
+        resources: Mapping[str, bytes | str] | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        source: str = "custom",
+    ) -> None:
+        metadata = freeze_metadata(name, description, metadata)
+        body = _front_matter.tidy(require_text(skill_content, "skill_content"))
+        check_markdown_size(len(body.encode()))
+        self.__dict__.update(
+            name=metadata["name"],
+            description=metadata["description"],
+            skill_content=body,
+            resources=freeze_resources(resources),
+            metadata=metadata,
+            source=require_text(source, "source"),
+        )
+
+    @staticmethod
+    def builder() -> SkillBuilder:
+        return SkillBuilder()
+
+    @classmethod
+    def from_markdown(
+        cls, text: str, resources: Mapping[str, bytes | str] | None = None, source: str = "custom"
+    ) -> Self:
+        """Read the text of a SKILL.md."""
+        parsed = _front_matter.parse(require_text(text, "text"))
+        return cls._from_parsed(parsed, resources, source, None)
+
+    @classmethod
+    def from_directory(cls, path: str | os.PathLike[str], source: str = "custom") -> Self:
+        """Read a skill's folder. This blocks: in a coroutine, use a repository or a thread."""
+        folder = os.path.abspath(os.path.expanduser(path))
+        if is_skill_file(os.path.basename(folder)):
+            folder = os.path.dirname(folder)
+        with reading(file := os.path.join(folder, SKILL_FILE)):
+            scan = SkillFolder(folder)
+            scan.scan()
+            files = scan.read_all()
+            text = _front_matter.decode(files.pop(SKILL_FILE))
+            parsed = _front_matter.parse(text, os.path.basename(folder))
+            parsed.warnings.extend(scan.warnings)
+            return cls._from_parsed(parsed, files, source, file)
+
+    def to_markdown(self) -> str:
+        """The text of SKILL.md."""
+        return f"---\n{_yaml.dump(self.metadata)}---\n\n{self.skill_content}\n"
+
+    @property
+    def diagnostics(self) -> tuple[Diagnostic, ...]:
+        """The warnings from reading this skill."""
+        return tuple(self.__dict__.get("_diagnostics", ()))
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash of all the skill's content, whatever its source."""
+        sizes = {path: len(content) for path, content in self.resources.items()}
+        digest = hashlib.sha256(json.dumps([self.metadata, self.skill_content, sizes]).encode())
+        for content in self.resources.values():
+            digest.update(content)
+        return digest.hexdigest()
+
+    def summary(self) -> SkillSummary:
+        return SkillSummary(
+            name=self.name,
+            description=self.description,
+            metadata=self.metadata,
+            source=self.source,
+            revision=self.digest,
+        )
+
+    def __hash__(self) -> int:
+        return hash((self.skill_id, self.skill_content))
+
+    def __repr__(self) -> str:
+        return f"<AgentSkill {self.skill_id}, {len(self.resources)} resources>"
+
+    def _files(self) -> dict[str, bytes]:
+        return {SKILL_FILE: self.to_markdown().encode(), **self.resources}
+
+    @classmethod
+    def _from_parsed(
+        cls,
+        parsed: _front_matter.ParsedMarkdown,
+        resources: Mapping[str, bytes | str] | None,
+        source: str,
+        file: str | None,
+    ) -> Self:
+        metadata = parsed.metadata
+        skill = cls(
+            metadata["name"], metadata["description"], parsed.body, resources, metadata, source
+        )
+        skill.__dict__["_diagnostics"] = [replace(w, file=w.file or file) for w in parsed.warnings]
+        return skill
+
+
+class SkillBuilder:
+    """Collects a skill's parts one at a time. `build` checks them."""
+
+    def __init__(self) -> None:
+        self._fields: dict[str, Any] = {"name": "", "description": "", "skill_content": ""}
+        self._resources: dict[str, bytes | str] = {}
+
+    def name(self, name: str) -> Self:
+        return self._set(name=name)
+
+    def description(self, description: str) -> Self:
+        return self._set(description=description)
+
+    def skill_content(self, skill_content: str) -> Self:
+        return self._set(skill_content=skill_content)
+
+    def metadata(self, metadata: Mapping[str, Any]) -> Self:
+        return self._set(metadata=metadata)
+
+    def source(self, source: str) -> Self:
+        return self._set(source=source)
+
+    def add_resource(self, path: str, content: bytes | str) -> Self:
+        self._resources[path] = content
+        return self
+
+    def build(self) -> AgentSkill:
+        return AgentSkill(**self._fields, resources=self._resources)
+
+    def _set(self, **fields: object) -> Self:
+        self._fields.update(fields)
+        return self

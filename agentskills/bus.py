@@ -1,0 +1,123 @@
+"""The in-process event bus, through which skills and users' plugins alike extend an agent."""
+
+from __future__ import annotations
+
+import inspect
+import logging
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+from agentskills.errors import AgentSkillsError, ConfigurationError, HookError
+from agentskills.events import ErrorEvent, Event
+
+if TYPE_CHECKING:
+    from agentskills.sessions import Session
+
+__all__ = ["EventBus", "Plugin"]
+
+_logger = logging.getLogger("agentskills")
+_E = TypeVar("_E", bound=Event)
+_H = TypeVar("_H", bound=Callable[[Any], object])
+
+
+class Plugin(Protocol):
+    """Any object with `register(bus)`.
+
+    An agent also enters a plugin that is an async context manager, and calls its `aclose`.
+    """
+
+    def register(self, bus: EventBus, /) -> object: ...
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class _Subscription:
+    event_type: type[Event]
+    handler: Callable[[Any], object]
+    priority: int
+    observer: bool
+
+
+class EventBus:
+    def __init__(self) -> None:
+        self._subscriptions: list[_Subscription] = []
+        self._routes: dict[type[Event], tuple[_Subscription, ...]] = {}
+        # At most one `agent.stream` per session. It gets each event after all the hooks.
+        self._streams: dict[Session, Callable[[Event], Awaitable[object] | None]] = {}
+
+    def subscribe(
+        self,
+        event_type: type[_E],
+        handler: Callable[[_E], object],
+        priority: int = 100,
+        *,
+        observer: bool = False,
+    ) -> Callable[[], None]:
+        """Call `handler` for each event of this class or a subclass; returns how to unsubscribe.
+
+        Args:
+            event_type: `Event` or a subclass.
+            handler: Sync or async. A sync one runs on the event loop, so it must not block.
+            priority: Lower runs first; equal ones run in the order of subscription.
+            observer: Log the handler's exceptions instead of failing the call.
+        """
+        if not (isinstance(event_type, type) and issubclass(event_type, Event)):
+            raise ConfigurationError(f"Subscribe to a subclass of Event, not to {event_type!r}.")
+        subscription = _Subscription(event_type, handler, priority, observer)
+        self._subscriptions.append(subscription)
+        self._routes.clear()
+
+        def unsubscribe() -> None:
+            if subscription in self._subscriptions:
+                self._subscriptions.remove(subscription)
+                self._routes.clear()
+
+        return unsubscribe
+
+    def on(
+        self, event_type: type[Event], priority: int = 100, *, observer: bool = False
+    ) -> Callable[[_H], _H]:
+        """`subscribe` as a decorator."""
+
+        def decorate(handler: _H) -> _H:
+            self.subscribe(event_type, handler, priority, observer=observer)
+            return handler
+
+        return decorate
+
+    def has_listeners(self, event_type: type[Event], session: Session) -> bool:
+        """Whether publishing such an event would reach anyone."""
+        return session in self._streams or bool(self._route(event_type))
+
+    async def publish(self, event: _E) -> _E:
+        """Run the handlers one after another, and return the event as they left it."""
+        for subscription in self._route(type(event)):
+            try:
+                outcome = subscription.handler(event)
+                if outcome is not None and inspect.isawaitable(outcome):
+                    await outcome
+            except Exception as error:
+                _handle_failure(subscription, event, error)
+        stream = self._streams.get(event.session)
+        if stream and (back_pressure := stream(event)):
+            await back_pressure
+        return event
+
+    def _route(self, event_type: type[Event]) -> tuple[_Subscription, ...]:
+        route = self._routes.get(event_type)
+        if route is None:
+            matching = (s for s in self._subscriptions if issubclass(event_type, s.event_type))
+            route = self._routes[event_type] = tuple(sorted(matching, key=lambda s: s.priority))
+        return route
+
+
+def _handle_failure(subscription: _Subscription, event: Event, error: Exception) -> None:
+    name = getattr(subscription.handler, "__qualname__", type(subscription.handler).__name__)
+    summary = f"The hook {name} failed on {type(event).__name__}"
+    # A failure while reporting an error must not hide that error.
+    if subscription.observer or isinstance(event, ErrorEvent):
+        _logger.error(summary, exc_info=error)
+    elif isinstance(error, AgentSkillsError):
+        raise error
+    else:
+        raise HookError(f"{summary}: {type(error).__name__}: {error}") from error

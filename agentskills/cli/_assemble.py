@@ -1,0 +1,155 @@
+"""From command-line options to an agent."""
+
+import asyncio
+import importlib
+import importlib.util
+import inspect
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, Literal
+
+from agentskills.agent import ReActAgent
+from agentskills.cli._terminal import note
+from agentskills.errors import ConfigurationError, MissingExtraError, SandboxUnavailableError
+from agentskills.execution import ShellCommandTool
+from agentskills.execution.sandbox import find_sandbox
+from agentskills.models import ChatModel, LiteLLMModel, LocalModel, OpenAIChatModel
+from agentskills.repositories import AgentSkillRepository, FileSystemSkillRepository
+from agentskills.skillbox import SkillBox
+from agentskills.tools import Toolkit
+
+
+def build_agent(
+    skills: list[str] | None,
+    model: str | None,
+    base_url: str | None,
+    tools: list[str] | None,
+    hooks: list[str] | None,
+    work_dir: Path | None,
+    max_iters: int,
+    activation: Literal["call", "session"] = "call",
+) -> ReActAgent:
+    # No watcher: the loop stands still at the prompt, so `chat` refreshes before each turn.
+    box = SkillBox(repositories=_repositories(skills), activation=activation, watch_interval=None)
+    for reference in tools or _from_environment("AGENTSKILLS_TOOLS"):
+        _add_tools(box, _import(reference))
+    plugins = [_plugin(_import(ref)) for ref in hooks or _from_environment("AGENTSKILLS_HOOK")]
+    chat_model = _model(model, base_url)
+    _enable_execution(box, work_dir, file_tools=not isinstance(chat_model, LocalModel))
+    return ReActAgent(model=chat_model, skill_box=box, hooks=plugins, max_iters=max_iters)
+
+
+def _from_environment(name: str) -> list[str]:
+    return [item.strip() for item in os.environ.get(name, "").split(",") if item.strip()]
+
+
+def _repositories(given: list[str] | None) -> list[AgentSkillRepository]:
+    if not given:
+        # Folders may also be joined as in PATH.
+        listed = _from_environment("AGENTSKILLS_SKILLS")
+        given = [
+            p for item in listed for p in ([item] if "://" in item else item.split(os.pathsep))
+        ]
+    if not given:
+        defaults = dict.fromkeys([Path.home() / ".agents/skills", Path.cwd() / ".agents/skills"])
+        given = [str(folder) for folder in defaults if folder.is_dir()]
+    return [FileSystemSkillRepository(address) for address in given if address]
+
+
+def _model(name: str | None, base_url: str | None) -> ChatModel:
+    key = os.environ.get("AGENTSKILLS_API_KEY")
+    if base_url:
+        if not name:
+            raise ConfigurationError("--base-url needs --model: the model's name at that address.")
+        return OpenAIChatModel(name, base_url=base_url, api_key=key)
+    if not name or name == "local":
+        if importlib.util.find_spec("xllamacpp") is None:
+            missing = MissingExtraError("the embedded model", "local")
+            raise ConfigurationError(f"Choose a model with --model, or install one: {missing}")
+        note(
+            "Using the embedded model. It is small, slow and often wrong: for real work, pass "
+            "--model provider/model, or --base-url with --model."
+        )
+        return LocalModel()
+    if name.startswith("local:") or name.lower().endswith(".gguf"):
+        return LocalModel(name.removeprefix("local:"))
+    return LiteLLMModel(name, api_key=key)
+
+
+def _enable_execution(box: SkillBox, work_dir: Path | None, *, file_tools: bool) -> None:
+    try:
+        sandbox = asyncio.run(find_sandbox())
+    except SandboxUnavailableError as error:
+        note(f"warning: skills' scripts will not run. {error}", "yellow")
+        return
+    approval = _ask if sys.stdin.isatty() else None
+    execution = box.code_execution().with_shell(
+        ShellCommandTool(work_dir, approval=approval, sandbox=sandbox)
+    )
+    if file_tools:  # Each further tool slows a small model down and misleads it.
+        execution.with_read().with_write()
+    execution.enable()
+
+
+_one_question = asyncio.Lock()
+
+
+async def _ask(command: str) -> bool:
+    loop, answered = asyncio.get_running_loop(), asyncio.Event()
+    async with _one_question:
+        note(f"Run {command!r} in the sandbox? [y/N] ", "bold", end="")
+        loop.add_reader(sys.stdin, answered.set)
+        try:
+            await answered.wait()
+        finally:
+            loop.remove_reader(sys.stdin)
+        return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+
+def _import(reference: str) -> Any:
+    """`module:name`, where the module may also be a path to a .py file."""
+    module, _, name = reference.rpartition(":")
+    if not module or not name:
+        raise ConfigurationError(f"Write {reference!r} as module:name.")
+    path = Path(module).resolve()
+    sys.path.insert(0, str(path.parent) if module.endswith(".py") else os.getcwd())
+    try:
+        return getattr(
+            importlib.import_module(path.stem if module.endswith(".py") else module), name
+        )
+    except Exception as error:
+        raise ConfigurationError(
+            f"Cannot import {reference}: {type(error).__name__}: {error}"
+        ) from error
+
+
+def _add_tools(box: SkillBox, found: Any) -> None:
+    if isinstance(found, Mapping):
+        for skill, tools in found.items():
+            box.bind_tools(skill, _as_tools(tools))
+    elif isinstance(found, Toolkit):
+        for tool in found:
+            groups: list[str | None] = [*found.groups_of(tool.name)]
+            for group in groups or [None]:
+                box.toolkit.add(tool, group=group)
+    else:
+        for tool in _as_tools(found):
+            box.toolkit.add(tool)
+
+
+def _as_tools(found: Any) -> list[Any]:
+    return list(found) if isinstance(found, list | tuple) else [found]
+
+
+def _plugin(found: Any) -> Any:
+    if inspect.isfunction(found):
+        if inspect.iscoroutinefunction(found) or len(inspect.signature(found).parameters) != 1:
+            raise ConfigurationError(f"--hook takes a plugin, or def {found.__name__}(bus).")
+        return SimpleNamespace(register=found)
+    try:
+        return found() if inspect.isclass(found) else found
+    except Exception as error:
+        raise ConfigurationError(f"Cannot make {found.__name__}(): {error}") from error

@@ -1,0 +1,60 @@
+import logging
+import os
+import sys
+from importlib.metadata import version
+from typing import Annotated, NoReturn
+
+import typer
+
+from agentskills.cli import _chat, _run
+from agentskills.cli._terminal import note
+from agentskills.errors import AgentSkillsError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app.command()(_run.run)
+app.command()(_chat.chat)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(version("agentskills"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Run an agent that finds, loads and uses Agent Skills."""
+
+
+class _WarningHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        note(f"warning: {record.getMessage()}", "yellow")
+
+
+def main() -> NoReturn:
+    logging.getLogger("agentskills").addHandler(_WarningHandler(logging.WARNING))
+    try:
+        sys.exit(
+            app(args=sys.argv[1:] or ["--help"], prog_name="agentskills", standalone_mode=False)
+        )
+    except (KeyboardInterrupt, typer.Abort):
+        sys.exit(130)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
+    except (AgentSkillsError, OSError) as error:
+        _fail(str(error), 1)
+    except Exception as error:
+        # A usage error. Its class comes from click or from typer's own copy, by version.
+        if not hasattr(error, "format_message"):
+            raise
+        _fail(f"{error.format_message()} (See --help.)", 2)
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    note(f"error: {' '.join(message.split())}", "red")
+    sys.exit(status)

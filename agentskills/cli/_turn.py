@@ -1,0 +1,128 @@
+"""Showing one call as it happens: the answer on standard output, all else on standard error."""
+
+import json
+import re
+import sys
+from dataclasses import asdict
+
+from agentskills._text import clip
+from agentskills.agent import ReActAgent, Reply
+from agentskills.cli._terminal import note, plain
+from agentskills.events import (
+    ActingChunkEvent,
+    Event,
+    PostActingEvent,
+    PostCallEvent,
+    PreActingEvent,
+    PreReasoningEvent,
+    ReasoningChunkEvent,
+    SkillActivatedEvent,
+)
+from agentskills.sessions import Session
+from agentskills.skillbox._catalogue import LOAD_TOOL
+
+_MAX_SHOWN_CHARS = 400
+_SCRIPT_RESULT = re.compile(r"^<returncode>(\d+)</returncode>.*</stderr>", re.DOTALL)
+
+
+async def show_turn(agent: ReActAgent, text: str, session: Session, *, as_json: bool) -> None:
+    view = _View(print_answer=not as_json)
+    try:
+        async with agent.stream(text, session=session) as events:
+            async for event in events:
+                view.show(event)
+    finally:
+        view.end_line()
+    if as_json:
+        print(json.dumps(_summary(events.reply, session)), flush=True)
+
+
+def report_skills(agent: ReActAgent, *, has_work_dir: bool) -> None:
+    assert agent.skill_box is not None
+    if not agent.skill_box.skills:
+        note("No skills were found. Put them in .agents/skills, or pass --skills FOLDER.")
+    elif not has_work_dir:
+        note("Scripts work in an empty temporary folder. To give them your files: --work-dir .")
+
+
+class _View:
+    def __init__(self, *, print_answer: bool) -> None:
+        self._print_answer = print_answer
+        self._streamed = ""
+        self._streaming_tools: set[str] = set()
+        self._open_line: str | None = None
+
+    def show(self, event: Event) -> None:
+        match event:
+            case PreReasoningEvent():
+                self._streamed = ""
+            case ReasoningChunkEvent(text=text) if text:
+                self._streamed += text
+                self._answer(text)
+            case PreActingEvent(tool_call=call):
+                arguments = json.dumps(dict(call.arguments), ensure_ascii=False)
+                self._status(f"> {call.name} {clip(arguments, _MAX_SHOWN_CHARS)}", "cyan")
+            case SkillActivatedEvent(skill=skill):
+                self._status(f"  loaded the skill {skill.name}", "green")
+            case ActingChunkEvent(text=text):
+                self._streaming_tools.add(event.tool_call.id)
+                self._output(text)
+            case PostActingEvent():
+                self._result(event)
+            case PostCallEvent(message=message):
+                if message.text != self._streamed:  # A hook wrote or replaced it.
+                    self.end_line()
+                    self._answer(message.text)
+                if event.stop_reason != "completed":
+                    self._status(f"(The answer ended early: {event.stop_reason}.)", "yellow")
+
+    def end_line(self) -> None:
+        if self._open_line:
+            print(file=sys.stdout if self._open_line == "answer" else sys.stderr, flush=True)
+        self._open_line = None
+
+    def _result(self, event: PostActingEvent) -> None:
+        call, result = event.tool_call, event.result
+        if result.is_error or not (call.id in self._streaming_tools or call.name == LOAD_TOOL):
+            # A script's output has been shown already; what is left is how it ended.
+            shown = " ".join(_SCRIPT_RESULT.sub(r"exit status \1.", result.text).split())
+            self._status(f"  {clip(shown, _MAX_SHOWN_CHARS)}", "red" if result.is_error else "dim")
+
+    def _answer(self, text: str) -> None:
+        if self._print_answer and text:
+            if self._open_line != "answer":
+                self.end_line()
+            print(plain(text), end="", flush=True)
+            self._open_line = None if text.endswith("\n") else "answer"
+
+    def _output(self, text: str) -> None:
+        for line in plain(text).splitlines(keepends=True):
+            if self._open_line != "output":
+                self.end_line()
+                line = f"  | {line}"
+            note(line, end="")
+            self._open_line = None if line.endswith("\n") else "output"
+
+    def _status(self, text: str, style: str) -> None:
+        self.end_line()
+        note(text, style)
+
+
+def _summary(reply: Reply, session: Session) -> dict[str, object]:
+    calls = [call for message in reply.messages for call in message.tool_calls]
+    results = [result for message in reply.messages for result in message.tool_results]
+    return {
+        "text": reply.text,
+        "stop_reason": reply.stop_reason,
+        "usage": asdict(reply.usage),
+        "skills": session.active_skills,
+        "tool_calls": [
+            {
+                "name": call.name,
+                "arguments": call.arguments,
+                "result": result.text,
+                "is_error": result.is_error,
+            }
+            for call, result in zip(calls, results, strict=True)
+        ],
+    }

@@ -1,0 +1,137 @@
+"""Every error that this package raises.
+
+AgentSkillsError
+├── ConfigurationError
+│   └── MissingExtraError
+├── SessionBusyError
+├── HookError
+├── ToolError
+│   └── WorkspaceError
+├── ModelError
+│   ├── ContextLengthError
+│   ├── ModelTimeoutError
+│   └── IncompleteStreamError
+├── InvalidSkillError
+├── SkillNotFoundError
+├── RepositoryError
+│   ├── SkillExistsError
+│   └── ReadOnlyRepositoryError
+└── SandboxUnavailableError
+"""
+
+
+class AgentSkillsError(Exception):
+    """The base of all errors here."""
+
+
+class ConfigurationError(AgentSkillsError, ValueError):
+    """An argument or a setting cannot work."""
+
+
+class MissingExtraError(ConfigurationError):
+    """A feature's optional dependencies are not installed."""
+
+    def __init__(self, feature: str, extra: str) -> None:
+        super().__init__(feature, extra)
+
+    def __str__(self) -> str:
+        feature, extra = self.args
+        return (
+            f"{feature} needs the {extra!r} extra. "
+            f'In your copy of agentskills, run: pip install ".[{extra}]"'
+        )
+
+
+class SessionBusyError(AgentSkillsError):
+    """Another call is running on this session."""
+
+
+class HookError(AgentSkillsError):
+    """A hook raised an exception, which is this error's `__cause__`."""
+
+
+class ToolError(AgentSkillsError):
+    """Raise this in a tool to give the model an error result with exactly this text."""
+
+
+class WorkspaceError(ToolError):
+    """A path is outside the workspace, or is not a file that can be read or written."""
+
+
+class ModelError(AgentSkillsError):
+    """The model gave no usable response.
+
+    Attributes:
+        status: The HTTP status, if the provider sent one.
+        retryable: Whether the same request may succeed later.
+        retry_after: The seconds that the provider asked us to wait.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        status: int | None = None,
+        retryable: bool = False,
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.retryable = retryable
+        self.retry_after = retry_after
+
+
+class ContextLengthError(ModelError):
+    """The request does not fit the model's context window."""
+
+
+class ModelTimeoutError(ModelError):
+    """The model sent nothing for longer than its idle time-out."""
+
+
+class IncompleteStreamError(ModelError):
+    """The response stopped before the model had finished it."""
+
+
+class InvalidSkillError(AgentSkillsError, ValueError):
+    """A skill is malformed or too large.
+
+    Attributes:
+        cause: What is wrong.
+        remedy: What to do about it, if that is not plain.
+        file: Where, if the skill came from a file.
+        line: Counted from 1.
+    """
+
+    def __init__(
+        self, cause: str, remedy: str = "", *, file: str | None = None, line: int | None = None
+    ) -> None:
+        super().__init__(cause)
+        self.cause = cause
+        self.remedy = remedy
+        self.file = file
+        self.line = line
+
+    def __str__(self) -> str:
+        place = ", ".join(filter(None, [self.file, f"line {self.line}" if self.line else ""]))
+        return f"{place}{': ' if place else ''}{self.cause} {self.remedy}".rstrip()
+
+
+class SkillNotFoundError(AgentSkillsError, LookupError):
+    """No such skill exists, or this session may not use it."""
+
+
+class RepositoryError(AgentSkillsError):
+    """A repository could not be read or written."""
+
+
+class SkillExistsError(RepositoryError):
+    """Saving would overwrite a skill, and `force` was not given."""
+
+
+class ReadOnlyRepositoryError(RepositoryError):
+    """The repository takes no writes."""
+
+
+class SandboxUnavailableError(AgentSkillsError):
+    """This machine offers no way to confine a script."""

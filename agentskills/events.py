@@ -1,0 +1,160 @@
+"""What an agent publishes. Each class says which of its fields a hook may change."""
+
+from __future__ import annotations
+
+import asyncio
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from agentskills.messages import Message, StopReason, ToolResult, ToolUseBlock, Usage
+
+if TYPE_CHECKING:
+    from agentskills.bundle import AgentSkill
+    from agentskills.repositories import AgentSkillRepository
+    from agentskills.sessions import Session
+    from agentskills.tools import Tool
+
+__all__ = [
+    "ActingChunkEvent",
+    "ErrorEvent",
+    "Event",
+    "PostActingEvent",
+    "PostCallEvent",
+    "PostReasoningEvent",
+    "PreActingEvent",
+    "PreCallEvent",
+    "PreEvent",
+    "PreReasoningEvent",
+    "ReasoningChunkEvent",
+    "RepositoryStatusEvent",
+    "SkillActivatedEvent",
+]
+
+
+@dataclass(slots=True)
+class Event:
+    """The base of all events. Subclass it, as a dataclass, for your own."""
+
+    session: Session
+
+
+@dataclass(slots=True)
+class PreEvent(Event):
+    """The base of the events that come before a step, and so can stop the call."""
+
+    stop_text: str | None = field(default=None, init=False)
+
+    def stop(self, text: str = "") -> None:
+        """End the call with `text` as its reply and "stopped" as its stop reason."""
+        self.stop_text = text
+
+
+@dataclass(slots=True)
+class PreCallEvent(PreEvent):
+    """A call begins. Writable: `messages` (the input, not stored yet) and `skills` (to preload)."""
+
+    messages: list[Message]
+    skills: list[str] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class PreReasoningEvent(PreEvent):
+    """The model is about to be asked. Writable: `messages`, `tools` and `settings`.
+
+    Changes hold for this request only. The tools left in `tools` are the ones that may run.
+    """
+
+    messages: list[Message]
+    tools: list[Tool] = field(default_factory=list)
+    settings: dict[str, Any] = field(default_factory=dict)
+    step: int = 1
+
+
+@dataclass(slots=True)
+class ReasoningChunkEvent(Event):
+    """The model wrote more of its answer (`text`) or of its reasoning (`thinking`)."""
+
+    text: str
+    thinking: str = ""
+
+
+@dataclass(slots=True)
+class PostReasoningEvent(Event):
+    """The model has responded. Writable: `message`, which is then stored and acted on."""
+
+    message: Message
+    usage: Usage
+
+
+@dataclass(slots=True)
+class PreActingEvent(PreEvent):
+    """The model asked for a tool. Writable: `arguments`, which are not validated yet.
+
+    `tool` is None if the model named one that it was not offered. Such a call never runs.
+    """
+
+    tool_call: ToolUseBlock
+    tool: Tool | None
+    arguments: dict[str, Any]
+    denial: str | None = field(default=None, init=False)
+
+    def deny(self, reason: str) -> None:
+        """Do not run the tool; give the model `reason` as an error result."""
+        self.denial = reason
+
+
+@dataclass(slots=True)
+class ActingChunkEvent(Event):
+    """A running tool has output. A script's `channel` is "stdout" or "stderr"."""
+
+    tool_call: ToolUseBlock
+    text: str
+    channel: str = "output"
+
+
+@dataclass(slots=True)
+class PostActingEvent(Event):
+    """A tool call has its result. Writable: `result`. `error` is what the tool raised, if so."""
+
+    tool_call: ToolUseBlock
+    result: ToolResult
+    error: BaseException | None = None
+
+
+@dataclass(slots=True)
+class PostCallEvent(Event):
+    """The call has its answer. Writable: `message`, in the reply and the history alike."""
+
+    message: Message
+    usage: Usage
+    stop_reason: StopReason
+
+
+@dataclass(slots=True)
+class ErrorEvent(Event):
+    """The call failed or was cancelled. The error is raised whatever the handlers do."""
+
+    error: BaseException
+
+    @property
+    def cancelled(self) -> bool:
+        return isinstance(self.error, asyncio.CancelledError)
+
+
+@dataclass(slots=True)
+class SkillActivatedEvent(Event):
+    """The model loaded a skill, or the caller preloaded it."""
+
+    skill: AgentSkill
+    preloaded: bool = False
+
+
+@dataclass(slots=True)
+class RepositoryStatusEvent(Event):
+    """A repository has become unreachable, or has recovered (`error` is None).
+
+    It belongs to no call, so its session is an empty one.
+    """
+
+    repository: AgentSkillRepository
+    error: Exception | None

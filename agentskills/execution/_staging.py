@@ -1,0 +1,45 @@
+"""Skills on disk, where scripts can run from."""
+
+import asyncio
+import weakref
+from collections.abc import Hashable, Set
+
+from anyio import to_thread
+
+from agentskills._concurrency import uninterrupted
+from agentskills.bundle import AgentSkill
+from agentskills.bundle._folder import write_folder
+from agentskills.execution._scratch import Scratch, ScratchFolder
+
+
+class Stager:
+    """One folder for each content. It is handed out only when whole, and never changed.
+
+    A folder lasts while its version is current or a caller still holds it.
+    """
+
+    def __init__(self, scratch: Scratch) -> None:
+        self._scratch = scratch
+        self._current: dict[Hashable, ScratchFolder] = {}
+        self._by_digest: weakref.WeakValueDictionary[str, ScratchFolder] = (
+            weakref.WeakValueDictionary()
+        )
+        self._writing: weakref.WeakValueDictionary[str, asyncio.Lock] = (
+            weakref.WeakValueDictionary()
+        )
+
+    async def stage(self, version: Hashable, skill: AgentSkill) -> ScratchFolder:
+        digest = await to_thread.run_sync(lambda: skill.digest)
+        async with self._writing.setdefault(digest, asyncio.Lock()):
+            folder = self._by_digest.get(digest)
+            # Systems clear old files out of their temporary folder.
+            if folder is None or not await to_thread.run_sync((folder.path / "SKILL.md").exists):
+                folder = await self._scratch.folder("skill")
+                path = folder.path
+                await uninterrupted(to_thread.run_sync(lambda: write_folder(path, skill._files())))
+                self._by_digest[digest] = folder
+        self._current[version] = folder
+        return folder
+
+    def retain(self, versions: Set[Hashable]) -> None:
+        self._current = {key: folder for key, folder in self._current.items() if key in versions}

@@ -1,0 +1,22 @@
+"""Ways to confine a script, behind one interface."""
+
+from agentskills.execution.sandbox._base import Limits, OutputHandler, Policy, Sandbox
+from agentskills.execution.sandbox._bubblewrap import BubblewrapSandbox
+from agentskills.execution.sandbox._landlock import LandlockSandbox
+from agentskills.execution.sandbox._launched import NoSandbox
+from agentskills.execution.sandbox._probe import Guarantees, find_sandbox, probe
+from agentskills.execution.sandbox._seatbelt import SeatbeltSandbox
+
+__all__ = [
+    "BubblewrapSandbox",
+    "Guarantees",
+    "LandlockSandbox",
+    "Limits",
+    "NoSandbox",
+    "OutputHandler",
+    "Policy",
+    "Sandbox",
+    "SeatbeltSandbox",
+    "find_sandbox",
+    "probe",
+]

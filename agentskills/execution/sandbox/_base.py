@@ -1,0 +1,69 @@
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Self, TypeAlias
+
+from agentskills.errors import ConfigurationError
+
+OutputHandler: TypeAlias = Callable[[str, str], Awaitable[None]]
+"""Takes a piece of text and its channel, "stdout" or "stderr"."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Limits:
+    """What one command may use. The model can ask for less time, and for nothing more.
+
+    Attributes:
+        timeout: In seconds.
+        memory_bytes: For all its processes together.
+        file_bytes: For any one file that it writes.
+        output_chars: How much of each of stdout and stderr the model gets: the head and the tail.
+        concurrent_runs: For all sessions together. Further commands wait their turn.
+    """
+
+    timeout: float = 300
+    memory_bytes: int = 2 * 2**30
+    processes: int = 128
+    file_bytes: int = 512 * 2**20
+    output_chars: int = 20_000
+    concurrent_runs: int = 32
+
+    def __post_init__(self) -> None:
+        for name, value in asdict(self).items():
+            if not value > 0:
+                raise ConfigurationError(f"The limit {name} must be above zero, not {value}.")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Policy:
+    """All that a command may touch. Paths are absolute and exist; `env` is all that it gets."""
+
+    cwd: Path
+    read: Sequence[Path] = ()
+    write: Sequence[Path] = ()
+    network: bool = False
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    limits: Limits = field(default_factory=Limits)
+
+
+class Sandbox(ABC):
+    """Runs commands under a policy. Inside `async with`, it may keep things ready between runs."""
+
+    name: str
+
+    @abstractmethod
+    async def run(self, command: Sequence[str], policy: Policy, on_output: OutputHandler) -> int:
+        """Return the exit status. However this ends, no process that it started is left.
+
+        The caller enforces `timeout`, `output_chars` and `concurrent_runs`.
+        """
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:  # noqa: B027  Most keep nothing.
+        pass
+
+    def __repr__(self) -> str:
+        return f"<Sandbox {self.name}>"

@@ -1,0 +1,165 @@
+"""The host's side of the launcher: a small process that forks a supervisor for each command."""
+
+import asyncio
+import codecs
+import json
+import os
+import socket
+import sys
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+from agentskills._concurrency import SharedResource, run_together, uninterrupted
+from agentskills._process import child_process
+from agentskills.errors import SandboxUnavailableError
+from agentskills.execution.sandbox._base import OutputHandler, Policy, Sandbox
+
+# Isolated and without site-packages: it starts quickly, and holds nothing of the host's.
+_BOOT = "import sys; sys.path.append(sys.argv[1]); from _launcher.server import main; main()"
+_GRACE_SECONDS = 10
+
+
+class LaunchedSandbox(Sandbox):
+    """The launcher sets the limits and ends the process tree; subclasses add the confinement."""
+
+    def __init__(self) -> None:
+        self._launcher = SharedResource(_start_launcher)
+        self._holds: list[AsyncExitStack] = []
+
+    async def __aenter__(self) -> Self:
+        async with AsyncExitStack() as stack:
+            await stack.enter_async_context(self._launcher.use())
+            self._holds.append(stack.pop_all())
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self._holds.pop().aclose()
+
+    def _confinement(self, command: Sequence[str], policy: Policy) -> dict[str, Any]:
+        """What to add to the launcher's job, or to replace in it."""
+        return {}
+
+    async def run(self, command: Sequence[str], policy: Policy, on_output: OutputHandler) -> int:
+        job = {
+            "command": list(command),
+            "cwd": policy.cwd,
+            "env": dict(policy.env),
+            "network": policy.network,
+            "read": list(policy.read),
+            "write": list(policy.write),
+            "memory_bytes": policy.limits.memory_bytes,
+            "processes": policy.limits.processes,
+            "file_bytes": policy.limits.file_bytes,
+            **self._confinement(command, policy),
+        }
+        line = json.dumps(job, default=str).encode() + b"\n"
+        for _ in range(2):
+            async with self._launcher.use() as launcher:
+                with suppress(_LauncherGone):
+                    return await _run_job(launcher, line, on_output)
+                await self._launcher.reset()
+        raise SandboxUnavailableError(f"The launcher does not start under {sys.executable}.")
+
+
+class NoSandbox(LaunchedSandbox):
+    """Runs commands with all the rights of this process. Only for scripts that you trust."""
+
+    name = "none"
+
+
+class _LauncherGone(Exception):
+    """The job was not handed over, so it is safe to try again."""
+
+
+@asynccontextmanager
+async def _start_launcher() -> AsyncIterator[socket.socket]:
+    if sys.platform == "win32":
+        raise SandboxUnavailableError("Scripts cannot run on Windows itself. Use WSL 2.")
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        ours.setblocking(False)
+        folder = str(Path(__file__).parent)
+        command = [sys.executable, "-I", "-S", "-Xutf8", "-c", _BOOT, folder, str(theirs.fileno())]
+        env = {k: v for k, v in os.environ.items() if k == "LD_LIBRARY_PATH"}
+        async with child_process(command, env=env, pass_fds=[theirs.fileno()]):
+            theirs.close()
+            yield ours
+
+
+async def _run_job(launcher: socket.socket, job: bytes, on_output: OutputHandler) -> int:
+    loop = asyncio.get_running_loop()
+    with ExitStack() as ours:
+        with ExitStack() as theirs:
+            control, far_control = socket.socketpair()
+            ours.enter_context(control).setblocking(False)
+            handed = [theirs.enter_context(far_control).fileno()]
+            outputs = {}
+            for channel in ("stdout", "stderr"):
+                outputs[channel], write_end = os.pipe()
+                ours.callback(os.close, outputs[channel])
+                theirs.callback(os.close, write_end)
+                handed.append(write_end)
+            await _hand_over(launcher, handed)
+        try:
+            await loop.sock_sendall(control, job)
+            await run_together(
+                [partial(_relay, fd, name, on_output) for name, fd in outputs.items()]
+            )
+            report = await _read_to_end(control)
+        except ConnectionError:
+            report = b""
+        except BaseException:
+            await uninterrupted(_abort(control))
+            raise
+    if not report.isdigit():
+        raise SandboxUnavailableError(report.decode(errors="replace") or "The launcher died.")
+    return int(report)
+
+
+async def _hand_over(launcher: socket.socket, descriptors: list[int]) -> None:
+    while True:
+        try:
+            socket.send_fds(launcher, [b"."], descriptors)
+        except BlockingIOError:
+            await asyncio.sleep(0.01)
+        except OSError:
+            raise _LauncherGone from None
+        else:
+            return
+
+
+async def _relay(pipe: int, channel: str, on_output: OutputHandler) -> None:
+    """Reads only as fast as `on_output` takes it, so the pipe holds a talkative script back."""
+    os.set_blocking(pipe, False)
+    loop, readable = asyncio.get_running_loop(), asyncio.Event()
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
+    while True:
+        readable.clear()
+        loop.add_reader(pipe, readable.set)
+        try:
+            await readable.wait()
+        finally:
+            loop.remove_reader(pipe)
+        data = os.read(pipe, 2**16)
+        if text := decoder.decode(data, final=not data):
+            await on_output(text, channel)
+        if not data:
+            return
+
+
+async def _read_to_end(control: socket.socket) -> bytes:
+    report = b""
+    while piece := await asyncio.get_running_loop().sock_recv(control, 4096):
+        report += piece
+    return report
+
+
+async def _abort(control: socket.socket) -> None:
+    """The supervisor ends the tree when our side closes, and closes its own once that is done."""
+    with suppress(OSError):
+        control.shutdown(socket.SHUT_WR)
+        async with asyncio.timeout(_GRACE_SECONDS):
+            await _read_to_end(control)

@@ -1,0 +1,78 @@
+"""The last steps before the command takes this process's place."""
+
+import os
+import resource
+import signal
+import socket
+import struct
+import sys
+from contextlib import suppress
+from typing import Any
+
+from . import landlock, seccomp
+from .kernel import call
+
+_NO_NEW_PRIVILEGES = 38
+_CAPABILITIES_V3 = 0x20080522
+
+
+def confine(job: dict[str, Any], supervisor: socket.socket) -> None:
+    os.setsid()
+    os.chdir(job["cwd"])
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and exec keeps that.
+        signal.signal(number, signal.SIG_DFL)
+    if sys.platform == "linux":
+        with suppress(OSError), open("/proc/self/oom_score_adj", "wb", buffering=0) as file:
+            file.write(b"1000")  # If memory runs out, the kernel picks this before the host.
+    if job.get("bubblewrap"):
+        _pass_filter_to_bubblewrap(job)
+    elif job.get("landlock"):
+        _restrict(job, supervisor)
+    _lower(resource.RLIMIT_CORE, 0)
+    _lower(resource.RLIMIT_FSIZE, job["file_bytes"])
+    if sys.platform == "linux":
+        _lower(resource.RLIMIT_DATA, job["memory_bytes"])  # RLIMIT_AS would break Node.
+
+
+def _restrict(job: dict[str, Any], supervisor: socket.socket) -> None:
+    abi, namespaces = min(landlock.abi(), job["landlock"]), job["namespaces"]
+    if abi < landlock.TRUNCATE_ABI and not namespaces:
+        raise OSError("before Linux 6.2, Landlock alone lets a script empty any file")
+    guard_signals = abi < landlock.SCOPES_ABI and not namespaces
+    call("prctl", _NO_NEW_PRIVILEGES, 1)
+    landlock.restrict(abi, job["read"], job["write"])
+    # With no new privileges, not even root gets these back by exec.
+    call("capset", struct.pack("Ii", _CAPABILITIES_V3, 0), bytes(24))
+    program = seccomp.compile_filter(
+        network=job["network"],
+        unix_sockets=abi >= landlock.UNIX_SOCKETS_ABI,
+        namespaces=namespaces,
+        guard_signals=guard_signals,
+        pretend=not namespaces,
+    )
+    listener = seccomp.install(program, with_listener=guard_signals)
+    if guard_signals:
+        socket.send_fds(supervisor, [b"\0"], [listener])
+
+
+def _pass_filter_to_bubblewrap(job: dict[str, Any]) -> None:
+    program = seccomp.compile_filter(
+        network=job["network"],
+        # The host's abstract sockets belong to its network, so they come with it.
+        unix_sockets=not job["network"],
+        namespaces=True,
+        guard_signals=False,
+        # The devices are bound writable, and they belong to root.
+        pretend=os.geteuid() == 0,
+    )
+    read_end, write_end = os.pipe()
+    os.write(write_end, program)
+    os.close(write_end)
+    os.set_inheritable(read_end, True)
+    job["command"][1:1] = ["--seccomp", str(read_end)]
+
+
+def _lower(kind: int, value: int) -> None:
+    hard = resource.getrlimit(kind)[1]
+    value = value if hard == resource.RLIM_INFINITY else min(value, hard)
+    resource.setrlimit(kind, (value, value))

@@ -1,0 +1,65 @@
+"""Takes jobs from the host. Each is three descriptors: a control socket, stdout and stderr.
+
+The host writes one line of JSON to the control socket, and reads back the exit status or an error.
+"""
+
+import json
+import os
+import select
+import signal
+import socket
+import sys
+from contextlib import suppress
+from typing import NoReturn
+
+from . import namespaces
+from .supervisor import describe, supervise
+
+
+def main() -> NoReturn:
+    jobs = socket.socket(fileno=int(sys.argv[2]))
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Process 1 receives the signals that it handles.
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # So the kernel reaps the supervisors.
+    while 0 not in select.select([0, jobs.fileno()], [], [])[0]:
+        message, descriptors, _, _ = socket.recv_fds(jobs, 1, 3)
+        if not message:
+            break
+        with suppress(OSError):  # Out of processes: the host sees its socket close.
+            if os.fork() == 0:
+                jobs.close()
+                _serve(*descriptors)
+        for descriptor in descriptors:
+            os.close(descriptor)
+    jobs.close()
+    with suppress(ChildProcessError):
+        os.wait()  # With SIGCHLD ignored, this waits for all of them.
+    os._exit(0)
+
+
+def _serve(control: int, stdout: int, stderr: int) -> NoReturn:
+    try:
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        for target, source in enumerate([os.open(os.devnull, os.O_RDONLY), stdout, stderr]):
+            os.dup2(source, target)
+            os.close(source)
+        host = socket.socket(fileno=control)
+        host.set_inheritable(False)
+        try:
+            report = _run(host)
+        except Exception as error:
+            report = describe(error)
+        host.sendall(report.encode(errors="replace"))
+    finally:
+        os._exit(0)
+
+
+def _run(host: socket.socket) -> str:
+    with host.makefile("rb") as lines:
+        job = json.loads(lines.readline())
+    if job.get("namespaces"):
+        namespaces.enter(job["network"])
+        if init := os.fork():
+            os.waitpid(init, 0)
+            return ""  # It has reported for itself.
+        namespaces.arrange_mounts(job)
+    return str(supervise(job, host))

@@ -1,0 +1,105 @@
+"""Runs one command, watches it, and leaves none of its processes behind."""
+
+import errno
+import fcntl
+import os
+import select
+import signal
+import socket
+import struct
+import time
+from contextlib import suppress
+from typing import Any, NoReturn
+
+from .confine import confine
+from .tree import Tree
+
+_WATCH_SECONDS = 0.05
+_KILLED = 128 + signal.SIGKILL
+_RECEIVE_QUESTION, _SEND_ANSWER, _GO_AHEAD = 0xC0502100, 0xC0182101, 1
+
+
+def supervise(job: dict[str, Any], host: socket.socket) -> int:
+    """Returns the exit status, as a shell would. Raises if the command could not be confined."""
+    tree = Tree()
+    exits, wake = socket.socketpair()
+    wake.setblocking(False)
+    signal.set_wakeup_fd(wake.fileno(), warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    ours, theirs = socket.socketpair()
+    if (child := os.fork()) == 0:
+        _become_command(job, theirs)
+    theirs.close()
+    try:
+        failure, listeners, _, _ = socket.recv_fds(ours, 4096, 1)
+        if failure and not listeners:
+            raise OSError(failure.decode())
+        return _watch(job, child, tree, host.fileno(), exits.fileno(), listeners)
+    finally:
+        tree.end(child)
+
+
+def _become_command(job: dict[str, Any], supervisor: socket.socket) -> NoReturn:
+    try:
+        confine(job, supervisor)
+    except BaseException as error:
+        supervisor.send(describe(error).encode())
+    else:
+        try:
+            os.execvpe(job["command"][0], job["command"], job["env"])
+        except (OSError, ValueError) as error:
+            _tell(f"{job['command'][0]}: {getattr(error, 'strerror', error)}")
+    finally:
+        os._exit(127)
+
+
+def _watch(
+    job: dict[str, Any], child: int, tree: Tree, host: int, exits: int, listeners: list[int]
+) -> int:
+    next_check = time.monotonic() + _WATCH_SECONDS
+    while True:
+        while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
+            if reaped[0] == child:
+                status = os.waitstatus_to_exitcode(reaped[1])
+                return status if status >= 0 else 128 - status
+        ready = select.select([host, exits, *listeners], [], [], _WATCH_SECONDS)[0]
+        if host in ready:
+            return _KILLED
+        if exits in ready:
+            os.read(exits, 4096)
+        for listener in set(listeners).intersection(ready):
+            _answer_signal_request(listener, tree)
+        if time.monotonic() >= next_check:
+            if excess := tree.exceeded(job["processes"], job["memory_bytes"]):
+                tree.end(child)
+                _tell(f"\nThe command was stopped: it used {excess}.")
+                return _KILLED
+            next_check = time.monotonic() + _WATCH_SECONDS
+
+
+def _answer_signal_request(listener: int, tree: Tree) -> None:
+    """On kernels whose Landlock cannot scope signals, allow those that stay inside the tree."""
+    poller = select.poll()
+    poller.register(listener, select.POLLIN)
+    if not any(events & select.POLLIN for _, events in poller.poll(0)):
+        return  # It is only hung up, and receiving would block.
+    with suppress(OSError):  # The asker died meanwhile.
+        question = fcntl.ioctl(listener, _RECEIVE_QUESTION, bytes(80))
+        ticket, target = struct.unpack_from("Q24xi", question)
+        # 0 is the asker's own group, and a negative number is the group of that leader.
+        allowed = target == 0 or tree.contains(abs(target))
+        answer = (0, _GO_AHEAD) if allowed else (-errno.EPERM, 0)
+        fcntl.ioctl(listener, _SEND_ANSWER, struct.pack("QqiI", ticket, 0, *answer))
+
+
+def _tell(text: str) -> None:
+    with suppress(OSError):
+        os.set_blocking(2, False)  # Nobody may be reading.
+        os.write(2, text.encode(errors="replace") + b"\n")
+
+
+def describe(error: BaseException) -> str:
+    detail = getattr(error, "strerror", None) or str(error)
+    return (
+        f"{error.filename}: {detail}" if isinstance(error, OSError) and error.filename else detail
+    )

@@ -1,0 +1,68 @@
+"""Lets `multiprocessing` work in a sandbox that has no /dev/shm of its own.
+
+The host's /dev/shm holds other programs' memory, so it stays closed. Semaphores and shared arrays
+live in the command's temporary folder instead. Python imports this file as a script starts.
+"""
+
+import _multiprocessing
+import os
+import sys
+
+_NATIVE = _multiprocessing.SemLock
+_SEMAPHORE_BYTES = 64
+_mapped: list[object] = []
+
+
+def _path(name: str) -> str:
+    return os.path.join(os.environ.get("TMPDIR", "."), f"semaphore{name.replace('/', '-')}")
+
+
+def _address(name: str, initial: int | None = None) -> int:
+    import ctypes
+    import mmap
+
+    with open(_path(name), "r+b" if initial is None else "x+b") as file:
+        file.truncate(_SEMAPHORE_BYTES)
+        _mapped.append(memory := mmap.mmap(file.fileno(), _SEMAPHORE_BYTES))
+    address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+    if initial is not None:
+        ctypes.CDLL(None).sem_init(ctypes.c_void_p(address), 1, initial)
+    return address
+
+
+class _Semaphore:
+    """A real semaphore, built on a mapped file."""
+
+    SEM_VALUE_MAX = _NATIVE.SEM_VALUE_MAX
+
+    def __init__(self, kind: int, value: int, maxvalue: int, name: str, unlink: bool) -> None:
+        self._wrap(_address(name, value), kind, maxvalue, None if unlink else name)
+
+    @classmethod
+    def _rebuild(cls, handle: int, kind: int, maxvalue: int, name: str) -> "_Semaphore":
+        semaphore = cls.__new__(cls)
+        semaphore._wrap(_address(name), kind, maxvalue, name)
+        return semaphore
+
+    def _wrap(self, address: int, kind: int, maxvalue: int, name: str | None) -> None:
+        self._native = _NATIVE._rebuild(address, kind, maxvalue, None)
+        self.name = name
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._native, name)
+
+
+class _ArenaRedirect:
+    """An import hook that only waits for the module behind `Value` and `Array`."""
+
+    @classmethod
+    def find_spec(cls, name: str, *_: object) -> None:
+        if name == "multiprocessing.sharedctypes":
+            sys.meta_path.remove(cls)
+            from multiprocessing import heap
+
+            heap.Arena._dir_candidates = []  # type: ignore[attr-defined]
+
+
+vars(_multiprocessing).update(SemLock=_Semaphore, sem_unlink=lambda name: os.unlink(_path(name)))
+sys.meta_path.insert(0, _ArenaRedirect)

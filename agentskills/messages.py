@@ -1,0 +1,199 @@
+"""Messages and their blocks: immutable values that every other part shares."""
+
+import base64
+import secrets
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self, TypeAlias, get_args
+
+from agentskills.errors import ConfigurationError
+
+__all__ = [
+    "Block",
+    "ImageBlock",
+    "Message",
+    "Role",
+    "StopReason",
+    "TextBlock",
+    "ThinkingBlock",
+    "ToolResult",
+    "ToolResultBlock",
+    "ToolUseBlock",
+    "Usage",
+]
+
+Role: TypeAlias = Literal["system", "user", "assistant", "tool"]
+StopReason: TypeAlias = Literal["completed", "max_iters", "max_tokens", "content_filter", "stopped"]
+
+
+@dataclass(frozen=True, slots=True)
+class TextBlock:
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class ImageBlock:
+    """An image, by `https:` or `data:` URL."""
+
+    url: str
+
+    @classmethod
+    def from_bytes(cls, data: bytes, media_type: str) -> Self:
+        return cls(f"data:{media_type};base64,{base64.b64encode(data).decode()}")
+
+
+@dataclass(frozen=True, slots=True)
+class ThinkingBlock:
+    """The model's reasoning. `provider_data` holds the fields that its provider wants back."""
+
+    text: str
+    provider_data: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class ToolUseBlock:
+    """The model's request to run a tool.
+
+    Attributes:
+        error: Why the arguments could not be read. Such a call never runs.
+        provider_data: Fields that the provider wants back, such as a signature.
+    """
+
+    id: str
+    name: str
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    error: str | None = None
+    provider_data: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True, init=False)
+class ToolResult:
+    """What a tool produced: text, images or both."""
+
+    content: tuple[TextBlock | ImageBlock, ...]
+    is_error: bool
+
+    def __init__(
+        self, content: str | Iterable[TextBlock | ImageBlock], *, is_error: bool = False
+    ) -> None:
+        object.__setattr__(self, "content", _as_blocks(content))
+        object.__setattr__(self, "is_error", is_error)
+
+    @property
+    def text(self) -> str:
+        return _text_of(self.content)
+
+
+@dataclass(frozen=True, slots=True, init=False)
+class ToolResultBlock:
+    """The answer to the `ToolUseBlock` with the same `id`."""
+
+    id: str
+    name: str
+    content: tuple[TextBlock | ImageBlock, ...]
+    is_error: bool
+
+    def __init__(
+        self,
+        id: str,
+        name: str,
+        content: str | Iterable[TextBlock | ImageBlock],
+        is_error: bool = False,
+    ) -> None:
+        object.__setattr__(self, "id", id)
+        object.__setattr__(self, "name", name)
+        object.__setattr__(self, "content", _as_blocks(content))
+        object.__setattr__(self, "is_error", is_error)
+
+    @property
+    def text(self) -> str:
+        return _text_of(self.content)
+
+
+Block: TypeAlias = TextBlock | ImageBlock | ThinkingBlock | ToolUseBlock | ToolResultBlock
+
+_BLOCKS_BY_ROLE: dict[str, tuple[type, ...]] = {
+    "system": (TextBlock,),
+    "user": (TextBlock, ImageBlock),
+    "assistant": (TextBlock, ThinkingBlock, ToolUseBlock),
+    "tool": (ToolResultBlock,),
+}
+
+
+class _Encodable:
+    # The codec keeps a message's encoding here. On a base class, it is no dataclass field.
+    __slots__ = ("_encoded",)
+    _encoded: bytes
+
+
+@dataclass(frozen=True, slots=True, init=False)
+class Message(_Encodable):
+    """One turn. Change it with `dataclasses.replace`. `metadata` never reaches the model."""
+
+    role: Role
+    content: tuple[Block, ...]
+    name: str | None
+    metadata: Mapping[str, Any]
+    id: str
+
+    def __init__(
+        self,
+        role: Role,
+        content: str | Iterable[Block],
+        *,
+        name: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        id: str | None = None,
+    ) -> None:
+        if role not in _BLOCKS_BY_ROLE:
+            raise ConfigurationError(f"A message's role is one of {get_args(Role)}, not {role!r}.")
+        blocks = _as_blocks(content)
+        for block in blocks:
+            if not isinstance(block, _BLOCKS_BY_ROLE[role]):
+                raise ConfigurationError(f"A {role} message cannot hold a {type(block).__name__}.")
+        object.__setattr__(self, "role", role)
+        object.__setattr__(self, "content", blocks)
+        object.__setattr__(self, "name", name)
+        object.__setattr__(self, "metadata", metadata or {})
+        object.__setattr__(self, "id", id or secrets.token_hex(12))
+
+    @property
+    def text(self) -> str:
+        """The text blocks, with a blank line between them."""
+        return _text_of(self.content)
+
+    @property
+    def tool_calls(self) -> list[ToolUseBlock]:
+        return [block for block in self.content if isinstance(block, ToolUseBlock)]
+
+    @property
+    def tool_results(self) -> list[ToolResultBlock]:
+        return [block for block in self.content if isinstance(block, ToolResultBlock)]
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Token counts. `cached_tokens` is the part of the input that came from a prompt cache."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cached_tokens + other.cached_tokens,
+        )
+
+
+def _as_blocks(content: str | Iterable[Block]) -> tuple[Block, ...]:
+    return (TextBlock(content),) if isinstance(content, str) else tuple(content)
+
+
+def _text_of(blocks: Iterable[Block]) -> str:
+    return "\n\n".join([block.text for block in blocks if isinstance(block, TextBlock)])

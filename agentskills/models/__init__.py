@@ -1,0 +1,16 @@
+"""The model interface and its adapters. Their heavy libraries are imported on first use."""
+
+from agentskills.models._base import ChatModel, DeltaHandler, ModelRequest, ModelResponse
+from agentskills.models._litellm import LiteLLMModel
+from agentskills.models._local.model import LocalModel
+from agentskills.models._openai_chat import OpenAIChatModel
+
+__all__ = [
+    "ChatModel",
+    "DeltaHandler",
+    "LiteLLMModel",
+    "LocalModel",
+    "ModelRequest",
+    "ModelResponse",
+    "OpenAIChatModel",
+]

@@ -1,0 +1,104 @@
+import functools
+import os
+import re
+from collections.abc import AsyncGenerator, Iterable, Mapping
+from typing import Any
+
+from anyio import to_thread
+from pydantic_core import from_json
+
+from agentskills._concurrency import uninterrupted
+from agentskills.errors import IncompleteStreamError, ModelError
+from agentskills.models._base import ModelRequest
+from agentskills.models._codec.encode import encode_prompt, merge_settings
+from agentskills.models._codec.failures import failure_for_status
+from agentskills.models._remote import RemoteModel
+
+_SECRET_NAME = re.compile(r"key|token|secret|password|credential|authorization", re.IGNORECASE)
+
+
+class LiteLLMModel(RemoteModel):
+    """Any provider that litellm knows, by its `provider/model` name.
+
+    Args:
+        name: Such as `anthropic/<model>`. Keys come from litellm's usual variables.
+        max_retries: For 429, 5xx and lost connections, before any output has come.
+        idle_timeout: The seconds that the model may send nothing.
+        cache_markers: Whether to mark the prompt for caching. Defaults to true for Claude.
+        settings: Arguments of `litellm.acompletion`, such as `temperature` or `api_key`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        max_retries: int = 3,
+        idle_timeout: float = 180,
+        cache_markers: bool | None = None,
+        **settings: Any,
+    ) -> None:
+        super().__init__(
+            name, max_retries=max_retries, idle_timeout=idle_timeout, cache_markers=cache_markers
+        )
+        # Retrying is ours alone: only we know whether output has reached the user.
+        self._settings = {"model": name, "max_retries": 0, **settings}
+        self._litellm: Any = None
+
+    async def _prepare(self) -> None:
+        if self._litellm is None:
+            self._litellm = await to_thread.run_sync(_import_litellm, abandon_on_cancel=True)
+
+    def _secrets(self, request: ModelRequest) -> Iterable[str]:
+        headers = self._settings.get("extra_headers") or {}
+        for source in (os.environ, self._settings, request.settings, headers):
+            for name, value in source.items():
+                if isinstance(value, str) and _SECRET_NAME.search(name):
+                    yield value.removeprefix("Bearer ").strip()
+
+    async def _chunks(self, request: ModelRequest) -> AsyncGenerator[list[Any], None]:
+        # Parsed anew each time, because litellm edits what it is given.
+        prompt = from_json(encode_prompt(request, cache_markers=self._cache_markers))
+        stream = None
+        try:
+            stream = await self._litellm.acompletion(
+                **merge_settings(request, self._settings), **prompt
+            )
+            async for chunk in stream:
+                data = chunk.model_dump(exclude_none=True, warnings=False)
+                # litellm makes up a "stop" when some providers' streams simply end.
+                if not (stream.received_finish_reason or stream.intermittent_finish_reason):
+                    for choice in data.get("choices", ()):
+                        choice.pop("finish_reason", None)
+                yield [data]
+        except Exception as error:
+            raise self._translate(error, streaming=stream is not None) from None
+        finally:
+            if stream is not None:
+                await uninterrupted(stream.aclose())
+
+    def _translate(self, error: Exception, *, streaming: bool) -> ModelError:
+        error = getattr(error, "original_exception", None) or error
+        text = re.sub(r"litellm\.\w+: ", "", str(error)).split("Traceback (most recent")[0]
+        status = getattr(error, "status_code", None)
+        if streaming and isinstance(error, self._litellm.APIConnectionError):
+            return IncompleteStreamError(f"lost its connection mid-answer: {text}", retryable=True)
+        if not isinstance(status, int):
+            return ModelError(f"could not be called: {type(error).__name__}: {text}")
+        return failure_for_status(status, text, _headers_of(error))
+
+
+def _headers_of(error: Exception) -> Mapping[str, str]:
+    headers = getattr(error, "litellm_response_headers", None) or getattr(
+        getattr(error, "response", None), "headers", None
+    )
+    return {name.lower(): value for name, value in (headers or {}).items()}
+
+
+@functools.cache
+def _import_litellm() -> Any:
+    # Without this, importing litellm downloads a price list.
+    os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
+    import litellm
+
+    litellm.suppress_debug_info = True  # It would print advice to standard output.
+    return litellm

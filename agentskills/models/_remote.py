@@ -1,0 +1,106 @@
+"""What all networked models share: decoding, the idle time-out, retries and safe errors."""
+
+import asyncio
+import logging
+import random
+from abc import abstractmethod
+from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
+from contextlib import aclosing
+from typing import Any
+
+from agentskills.errors import ConfigurationError, ModelError, ModelTimeoutError
+from agentskills.models._base import ChatModel, DeltaHandler, ModelRequest, ModelResponse
+from agentskills.models._codec.decode import ResponseDecoder
+
+_logger = logging.getLogger("agentskills")
+_FIRST_DELAY = 0.5
+_LONGEST_DELAY = 60
+_MAX_ERROR_CHARS = 600
+_SHORTEST_SECRET = 6  # Shorter ones are placeholders, such as "none", and would garble the text.
+
+
+class RemoteModel(ChatModel):
+    def __init__(
+        self, name: str, *, max_retries: int, idle_timeout: float, cache_markers: bool | None
+    ) -> None:
+        if not name:
+            raise ConfigurationError("The model needs a name.")
+        if max_retries < 0 or not idle_timeout > 0:
+            raise ConfigurationError("max_retries must be 0 or more, and idle_timeout above 0.")
+        self.name = name
+        self._max_retries = max_retries
+        self._idle_timeout = idle_timeout
+        # Claude caches only what is marked; the other large providers cache by themselves.
+        is_claude = "claude" in name.lower() or name.startswith("anthropic/")
+        self._cache_markers = is_claude if cache_markers is None else cache_markers
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r})"
+
+    async def generate(
+        self, request: ModelRequest, on_delta: DeltaHandler | None = None
+    ) -> ModelResponse:
+        await self._prepare()
+        retries = 0
+        while True:
+            decoder = ResponseDecoder()
+            try:
+                await self._read(request, decoder, on_delta)
+                return decoder.finish()
+            except ModelError as error:
+                failure = self._explain(error, request)
+            # From here on the original error, which may hold the key, is no longer the context.
+            delay = failure.retry_after
+            if delay is None:
+                delay = min(_FIRST_DELAY * 2**retries, _LONGEST_DELAY) * random.uniform(0.5, 1)
+            may_retry = failure.retryable and not decoder.has_output and delay <= _LONGEST_DELAY
+            if not may_retry or retries == self._max_retries:
+                raise failure
+            retries += 1
+            _logger.warning("%s Trying again in %.1f s.", failure, delay)
+            await asyncio.sleep(delay)
+
+    @abstractmethod
+    async def _prepare(self) -> None:
+        """Slow one-time work, which does not count against the idle time-out."""
+
+    @abstractmethod
+    def _chunks(self, request: ModelRequest) -> AsyncGenerator[Sequence[Mapping[str, Any]], None]:
+        """Send the request, and yield the chunks of each read. Raises only `ModelError`."""
+
+    @abstractmethod
+    def _secrets(self, request: ModelRequest) -> Iterable[str]:
+        """What must not appear in an error."""
+
+    async def _read(
+        self, request: ModelRequest, decoder: ResponseDecoder, on_delta: DeltaHandler | None
+    ) -> None:
+        async with aclosing(self._chunks(request)) as reads:
+            while True:
+                # Around the read alone: a slow listener is not an idle model.
+                try:
+                    async with asyncio.timeout(self._idle_timeout):
+                        chunks = await anext(reads, None)
+                except TimeoutError:
+                    raise ModelTimeoutError(
+                        f"sent nothing for {self._idle_timeout:g} seconds", retryable=True
+                    ) from None
+                if chunks is None:
+                    return
+                for chunk in chunks:
+                    text, thinking = decoder.feed(chunk)
+                    if on_delta and (text or thinking):
+                        await on_delta(text, thinking)
+
+    def _explain(self, error: ModelError, request: ModelRequest) -> ModelError:
+        text = str(error)
+        for secret in sorted(self._secrets(request), key=len, reverse=True):
+            if len(secret) >= _SHORTEST_SECRET:
+                text = text.replace(secret, "[hidden]")
+        text = " ".join(text.split())[:_MAX_ERROR_CHARS].rstrip(".:")
+        return type(error)(
+            f"The model {self.name} {text}.",
+            status=error.status,
+            retryable=error.retryable,
+            retry_after=error.retry_after,
+        )

@@ -1,0 +1,157 @@
+"""The skills in a tree of folders. Everything here blocks."""
+
+import os
+from collections import deque
+from dataclasses import dataclass, replace
+
+from agentskills.bundle import AgentSkill, Diagnostic, SkillSummary, _front_matter
+from agentskills.bundle._diagnostic import reading
+from agentskills.bundle._folder import SkillFolder
+from agentskills.bundle._paths import SKILL_FILE, is_clutter, is_skill_file
+from agentskills.errors import InvalidSkillError, RepositoryError, SkillNotFoundError
+
+SCRATCH_PREFIX = ".agentskills-"
+_MAX_DEPTH = 12
+_READ_ATTEMPTS = 50
+
+
+@dataclass(frozen=True, slots=True)
+class _Parsed:
+    revision: str
+    summary: SkillSummary | None
+    diagnostics: tuple[Diagnostic, ...]
+
+
+class FolderIndex:
+    """Remembers what it parsed, so a later scan reads only the skills that changed."""
+
+    def __init__(self, root: str, source: str) -> None:
+        self.root = root
+        self.folders: dict[str, str] = {}
+        self.diagnostics: list[Diagnostic] = []
+        self._source = source
+        self._parsed: dict[str, _Parsed] = {}
+
+    def scan(self) -> list[SkillSummary]:
+        parsed, diagnostics = self._discover()
+        folders: dict[str, str] = {}
+        summaries = []
+        for folder, entry in parsed.items():
+            diagnostics += entry.diagnostics
+            if entry.summary is None:
+                continue
+            if (first := folders.setdefault(entry.summary.name, folder)) == folder:
+                summaries.append(entry.summary)
+            else:
+                cause = f"The name {entry.summary.name} is taken by {first}, so this is skipped."
+                diagnostics.append(Diagnostic(cause, "Rename one.", folder, severity="error"))
+        self._parsed, self.folders, self.diagnostics = parsed, folders, diagnostics
+        return sorted(summaries, key=lambda summary: summary.name)
+
+    def read(self, name: str) -> AgentSkill:
+        if (folder := self.folders.get(name)) and os.path.isdir(folder):
+            skill = self._read_whole(folder)
+            if skill and skill.name == name:
+                return skill
+        self.scan()
+        if (folder := self.folders.get(name)) and (skill := self._read_whole(folder)):
+            return skill
+        skipped = [d for d in self.diagnostics if f"{os.sep}{name}{os.sep}" in (d.file or "")]
+        hint = "".join(f" {found}" for found in skipped if found.severity == "error")
+        raise SkillNotFoundError(f"There is no usable skill named {name!r} in {self.root}.{hint}")
+
+    def _read_whole(self, folder: str) -> AgentSkill | None:
+        """Reads again if the folder changed meanwhile, so two versions are never mixed."""
+        for _ in range(_READ_ATTEMPTS):
+            before = _state(folder)
+            try:
+                skill = AgentSkill.from_directory(folder, self._source)
+            except InvalidSkillError:
+                if before == _state(folder):
+                    if not os.path.isdir(folder):
+                        return None
+                    raise
+            else:
+                if before == _state(folder):
+                    return skill
+        raise RepositoryError(f"{folder} keeps changing while it is read.")
+
+    def _discover(self) -> tuple[dict[str, _Parsed], list[Diagnostic]]:
+        parsed: dict[str, _Parsed] = {}
+        problems: list[Diagnostic] = []
+        seen: set[tuple[int, int]] = set()
+        # Breadth first: of two skills with one name, the one nearer to the root wins.
+        pending = deque([(self.root, 0)])
+        while pending:
+            folder, depth = pending.popleft()
+            try:
+                status = os.stat(folder)
+                if (status.st_dev, status.st_ino) in seen:
+                    continue
+                seen.add((status.st_dev, status.st_ino))
+                names = sorted(os.listdir(folder))
+            except OSError as error:
+                if folder == self.root:
+                    raise RepositoryError(f"Cannot read {folder}: {error.strerror}.") from error
+                if not isinstance(error, FileNotFoundError):
+                    problems.append(Diagnostic(f"{error.strerror}.", file=folder, severity="error"))
+                continue
+            if any(map(is_skill_file, names)):
+                parsed[folder], below = self._summarise(folder)
+            else:
+                below = [os.path.join(folder, name) for name in names if may_hold_skills(name)]
+                below = list(filter(os.path.isdir, below))
+            if depth < _MAX_DEPTH:
+                pending += [(child, depth + 1) for child in below]
+        return parsed, problems
+
+    def _summarise(self, path: str) -> tuple[_Parsed, list[str]]:
+        file = os.path.join(path, SKILL_FILE)
+        for _ in range(_READ_ATTEMPTS):
+            folder, identity = SkillFolder(path), _identity(path)
+            try:
+                with reading(file):
+                    folder.scan()
+                    entry = self._parsed.get(path)
+                    if entry is None or entry.revision != folder.revision:
+                        entry = self._parse(folder, file)
+            except InvalidSkillError as error:
+                entry = _Parsed("", None, (Diagnostic.from_error(error),))
+            if identity == _identity(path):  # Else a save swapped the folder meanwhile.
+                break
+        assert entry is not None
+        return entry, folder.nested
+
+    def _parse(self, folder: SkillFolder, file: str) -> _Parsed:
+        text = _front_matter.decode(folder.read(SKILL_FILE))
+        markdown = _front_matter.parse(text, os.path.basename(folder.path))
+        summary = SkillSummary(
+            name=markdown.metadata["name"],
+            description=markdown.metadata["description"],
+            metadata=markdown.metadata,
+            source=self._source,
+            revision=folder.revision,
+        )
+        warnings = [replace(warning, file=file) for warning in markdown.warnings]
+        return _Parsed(summary.revision, summary, (*warnings, *folder.warnings))
+
+
+def may_hold_skills(name: str) -> bool:
+    return not (is_clutter(name) or name == "node_modules" or name.startswith(SCRATCH_PREFIX))
+
+
+def _identity(path: str) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_ctime_ns
+
+
+def _state(path: str) -> object:
+    folder, identity = SkillFolder(path), _identity(path)
+    try:
+        folder.scan()
+    except (InvalidSkillError, OSError):
+        return identity
+    return identity, folder.revision

@@ -1,0 +1,81 @@
+import secrets
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import AsyncExitStack
+from typing import Any, Self
+
+from agentskills._concurrency import uninterrupted
+from agentskills.errors import SessionBusyError
+from agentskills.messages import Message, Usage
+
+
+class Session:
+    """One conversation. Agents, boxes and toolkits are shared; all that differs by user is here.
+
+    Attributes:
+        messages: The history, without the system prompt.
+        metadata: Yours, such as the user's role. The model never sees it.
+        usage: The tokens of all calls so far.
+        active_skills: The names of the skills that were loaded, the latest last.
+        skill_switches: What the host set with `SkillBox.set_skill_active`.
+        active_tool_groups: The groups whose tools are offered.
+        deps: What the running call was given as `deps`; None between calls.
+        call_state: Plugins' notes on the running call, each under a key of its own.
+    """
+
+    def __init__(
+        self,
+        id: str | None = None,
+        *,
+        user_id: str | None = None,
+        messages: Iterable[Message] = (),
+        metadata: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.id = id or secrets.token_hex(16)
+        self.user_id = user_id
+        self.messages = list(messages)
+        self.metadata = dict(metadata or {})
+        self.usage = Usage()
+        self.active_skills: list[str] = []
+        self.skill_switches: dict[str, bool] = {}
+        self.active_tool_groups: set[str] = set()
+        self.deps: Any = None
+        self.call_state: dict[object, Any] = {}
+        self._busy = False
+        self._on_close: AsyncExitStack | None = None
+
+    @property
+    def busy(self) -> bool:
+        """Whether a call is running."""
+        return self._busy
+
+    def on_close(self, callback: Callable[[], Awaitable[object]]) -> None:
+        """Have `aclose` release something that belongs to this session."""
+        self._on_close = self._on_close or AsyncExitStack()
+        self._on_close.push_async_callback(callback)
+
+    async def aclose(self) -> None:
+        """Release what the session holds, such as its temporary workspace. The history stays."""
+        if self._on_close:
+            await uninterrupted(self._on_close.aclose())
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.aclose()
+
+    def __repr__(self) -> str:
+        return f"<Session {self.id} of {self.user_id!r}, {len(self.messages)} messages>"
+
+    def _begin_call(self, deps: object) -> None:
+        if self._busy:
+            raise SessionBusyError(
+                f"Session {self.id} is already in a call. Wait for it, or use another session."
+            )
+        self._busy = True
+        self.deps = deps
+
+    def _end_call(self) -> None:
+        self._busy = False
+        self.deps = None
+        self.call_state.clear()

@@ -1,0 +1,111 @@
+"""Which skills a session may use, and which of them are active."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from agentskills.bundle import AgentSkill, SkillSummary
+from agentskills.errors import SkillNotFoundError
+from agentskills.events import PreReasoningEvent
+from agentskills.sessions import Session
+from agentskills.skillbox._cache import SkillCache
+from agentskills.skillbox._library import Library
+from agentskills.skillbox._snapshot import Entry, Snapshot, View
+
+SkillFilter: TypeAlias = Callable[[SkillSummary, Session], bool]
+GROUP_PREFIX = "skill:"
+
+
+@dataclass(slots=True)
+class CallSkills:
+    """What one call has of the box. It keeps the versions that it began with, or first fetched."""
+
+    snapshot: Snapshot
+    permitted: View
+    skills: dict[str, AgentSkill] = field(default_factory=dict)
+    read_by_model: set[str] = field(default_factory=set)
+    request: PreReasoningEvent | None = None
+
+
+class Access:
+    def __init__(
+        self, library: Library, cache: SkillCache, skill_filter: SkillFilter | None
+    ) -> None:
+        self.switches: dict[str, bool] = {}
+        self._library = library
+        self._cache = cache
+        self._filter = skill_filter
+
+    def begin_call(self, session: Session) -> None:
+        session.call_state[self] = self._fresh(session)
+
+    def call(self, session: Session) -> CallSkills:
+        """Outside a call, this is what a call that began now would have."""
+        return session.call_state.get(self) or self._fresh(session)
+
+    def view(self, session: Session | None) -> View:
+        """The skills that pass the filter and are not switched off."""
+        if session is None:
+            snapshot = self._library.snapshot
+            view = snapshot.everything
+        else:
+            call = self.call(session)
+            snapshot, view = call.snapshot, call.permitted
+        off = {name for name, active in self._switches(view, session).items() if not active}
+        return snapshot.view_of(tuple(n for n in view.entries if n not in off)) if off else view
+
+    def active(self, session: Session) -> dict[str, Entry]:
+        """By name, the latest last."""
+        view = self.call(session).permitted
+        switches = self._switches(view, session)
+        names = [name for name in switches if name not in session.active_skills]
+        return {
+            name: view.entries[name]
+            for name in names + session.active_skills
+            if switches.get(name, True) and name in view.entries
+        }
+
+    def activate(self, name: str, session: Session) -> bool:
+        """Returns whether the skill was inactive before."""
+        is_new = name not in self.active(session)
+        session.active_skills[:] = [*(n for n in session.active_skills if n != name), name]
+        self.sync_groups(session)
+        return is_new
+
+    def sync_groups(self, session: Session) -> None:
+        groups = session.active_tool_groups
+        groups.difference_update([group for group in groups if group.startswith(GROUP_PREFIX)])
+        for name, entry in self.active(session).items():
+            # Tools that were bound before the repositories were read may be under the id.
+            groups.update((GROUP_PREFIX + name, GROUP_PREFIX + entry.summary.skill_id))
+
+    async def fetch(self, entry: Entry, session: Session) -> AgentSkill:
+        pinned, name = self.call(session).skills, entry.summary.name
+        if name not in pinned:
+            skill = await self._cache.get(entry)
+            # The store may hold a newer version than the one that the filter was shown.
+            if skill.metadata != entry.summary.metadata and not self._permits(skill, session):
+                raise SkillNotFoundError(f"The skill {name} is no longer available.")
+            pinned.setdefault(name, skill)
+        return pinned[name]
+
+    def _permits(self, skill: AgentSkill, session: Session) -> bool:
+        return self._filter is None or self._filter(skill.summary(), session)
+
+    def _fresh(self, session: Session) -> CallSkills:
+        snapshot = self._library.snapshot
+        if self._filter is None:
+            return CallSkills(snapshot, snapshot.everything)
+        entries = snapshot.everything.entries.items()
+        names = tuple([name for name, entry in entries if self._filter(entry.summary, session)])
+        return CallSkills(snapshot, snapshot.view_of(names))
+
+    def _switches(self, view: View, session: Session | None) -> dict[str, bool]:
+        """By name. A session's own switch outranks the one for all."""
+        layers = (self.switches, session.skill_switches if session else {})
+        return {
+            entry.summary.name: active
+            for layer in layers
+            for key, active in layer.items()
+            if (entry := view.find(key))
+        }

@@ -1,0 +1,256 @@
+import asyncio
+import inspect
+import logging
+import weakref
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from anyio import to_thread
+
+from agentskills._concurrency import cancel_and_join, uninterrupted
+from agentskills._text import listing
+from agentskills.bundle import AgentSkill, Diagnostic, SkillSummary
+from agentskills.bus import EventBus
+from agentskills.errors import AgentSkillsError, ConfigurationError, SkillNotFoundError
+from agentskills.events import RepositoryStatusEvent
+from agentskills.execution import Workspace
+from agentskills.repositories import AgentSkillRepository
+from agentskills.sessions import Session
+from agentskills.skillbox._access import GROUP_PREFIX, Access, SkillFilter
+from agentskills.skillbox._cache import SkillCache
+from agentskills.skillbox._code_execution import CodeExecution, CodeExecutionBuilder
+from agentskills.skillbox._library import Library
+from agentskills.skillbox._loader import Loader
+from agentskills.skillbox._snapshot import Entry
+from agentskills.tools import Tool, Toolkit
+
+_logger = logging.getLogger("agentskills")
+
+
+class SkillBox:
+    """The skills that an agent offers. Methods that take a skill's id take its bare name too.
+
+    Args:
+        toolkit: Receives the skills' tools. Defaults to a new one.
+        repositories: A later one overrides an earlier one's skill of the same name.
+        activation: How long a loaded skill stays active: for the "call" or for the "session".
+        skill_filter: Whether a session may use a skill. Asked for each skill as a call begins.
+        catalogue_metadata: False limits the catalogue to names and descriptions.
+        watch_interval: Seconds between looks at the repositories while open, or None for never.
+        cache_bytes: How much of the repositories' skills to keep in memory.
+    """
+
+    def __init__(
+        self,
+        toolkit: Toolkit | None = None,
+        *,
+        repositories: Iterable[AgentSkillRepository] = (),
+        activation: Literal["call", "session"] = "call",
+        skill_filter: SkillFilter | None = None,
+        catalogue_metadata: bool = True,
+        watch_interval: float | None = 2,
+        cache_bytes: int = 128 * 2**20,
+    ) -> None:
+        self.toolkit = toolkit or Toolkit()
+        self.repositories = tuple(repositories)
+        self.activation = activation
+        if not isinstance(self.toolkit, Toolkit):
+            raise ConfigurationError("The first argument is a Toolkit; use repositories=[...].")
+        if not all(isinstance(each, AgentSkillRepository) for each in self.repositories):
+            raise ConfigurationError(
+                "repositories is a list such as [FileSystemSkillRepository(path)]."
+            )
+        if activation not in ("call", "session"):
+            raise ConfigurationError(f'activation is "call" or "session", not {activation!r}.')
+        if inspect.iscoroutinefunction(skill_filter):
+            # A coroutine counts as true, so it would let everyone use everything.
+            raise ConfigurationError(
+                "skill_filter cannot be async. Put rights in session.metadata."
+            )
+        if watch_interval is not None and not watch_interval > 0:
+            raise ConfigurationError("watch_interval must be above zero, or None.")
+        self._library = Library(
+            self.repositories,
+            with_metadata=catalogue_metadata,
+            on_status=self._publish_status,
+            on_change=self._forget_old_versions,
+        )
+        self._cache = SkillCache(cache_bytes)
+        self._access = Access(self._library, self._cache, skill_filter)
+        self._execution = CodeExecution(self._access)
+        self._loader = Loader(self._access, self._execution.stage_if_enabled)
+        self._buses: weakref.WeakSet[EventBus] = weakref.WeakSet()
+        self._watch_interval = watch_interval
+        self._watcher: asyncio.Task[None] | None = None
+        self._users = 0
+
+    @property
+    def skills(self) -> list[SkillSummary]:
+        """Every skill, by name. A repository's skills are here once it has been read."""
+        return [entry.summary for entry in self._library.snapshot.everything.entries.values()]
+
+    @property
+    def diagnostics(self) -> list[Diagnostic]:
+        """Skipped, overridden and leniently read skills, and unreachable repositories."""
+        return self._library.diagnostics
+
+    def register_skill(
+        self, skill: AgentSkill, tools: Iterable[Tool | Callable[..., Any]] = ()
+    ) -> None:
+        """Add a skill, or replace the one of that name. `tools` stay hidden until it is loaded."""
+        if not isinstance(skill, AgentSkill):
+            raise ConfigurationError(f"register_skill takes an AgentSkill, not {skill!r}.")
+        for tool in tools:
+            self.toolkit.add(tool, group=GROUP_PREFIX + skill.name)
+        self._library.register(skill)
+
+    def remove_skill(self, skill_id: str) -> bool:
+        """Take a skill and its tools out of this box. Returns whether it was there."""
+        if not (entry := self._library.snapshot.everything.find(skill_id)):
+            return False
+        self._library.remove(entry.summary.name)
+        for key in (entry.summary.name, entry.summary.skill_id):
+            self.toolkit.remove_group(GROUP_PREFIX + key)
+        return True
+
+    def bind_tools(self, skill_id: str, tools: Iterable[Tool | Callable[..., Any]]) -> None:
+        """Show `tools` only while this skill is active. The skill need not exist yet."""
+        entry = self._library.snapshot.everything.find(skill_id)
+        for tool in tools:
+            self.toolkit.add(tool, group=GROUP_PREFIX + (entry.summary.name if entry else skill_id))
+
+    async def get_skill(self, skill_id: str) -> AgentSkill:
+        """The whole skill, whatever the filter says."""
+        await self._ensure_read()
+        if not (entry := self._library.snapshot.everything.find(skill_id)):
+            raise self._not_found(skill_id)
+        return await self._cache.get(entry)
+
+    async def refresh(self) -> None:
+        """Read the repositories now. Calls that are running keep what they began with."""
+        await self._library.refresh()
+
+    def get_skill_prompt(self, session: Session | None = None) -> str:
+        """The catalogue, or "" if there are no skills. Without a session, no filter applies."""
+        return self._access.view(session).catalogue
+
+    async def search(
+        self, query: str, limit: int = 5, session: Session | None = None
+    ) -> list[SkillSummary]:
+        """The catalogue's best matches for `query`, best first."""
+        await self._ensure_read()
+        view = self._access.view(session)
+        snapshot = self._access.call(session).snapshot if session else self._library.snapshot
+
+        def is_listed(skill: SkillSummary) -> bool:
+            return skill.name in view.entries and skill.model_invocable
+
+        return await to_thread.run_sync(snapshot.search_index.search, query, limit, is_listed)
+
+    def register_skill_load_tool(self) -> None:
+        """Add `load_skill_through_path` to the toolkit. An agent does this itself."""
+        self.toolkit.add(self._loader.tool)
+
+    def set_skill_active(
+        self, skill_id: str, active: bool | None, session: Session | None = None
+    ) -> None:
+        """Switch a skill, for one session or for all, until it is switched again.
+
+        True keeps it loaded. False hides it, so the model cannot load it. None leaves it to the
+        model again. A session's switch outranks the one for all; the filter outranks both.
+        """
+        entry = self._library.snapshot.everything.find(skill_id)
+        switches = session.skill_switches if session else self._access.switches
+        if entry is None and self._library.is_read and skill_id not in switches:
+            raise self._not_found(skill_id)
+        keys = (entry.summary.name, entry.summary.skill_id) if entry else (skill_id,)
+        for key in keys:
+            switches.pop(key, None)
+        if active is not None:
+            switches[keys[0]] = active
+        if session:
+            if active is False and keys[0] in session.active_skills:
+                session.active_skills.remove(keys[0])
+            self._access.sync_groups(session)
+
+    def is_skill_active(self, skill_id: str, session: Session) -> bool:
+        active = self._access.active(session).values()
+        return any(skill_id in (entry.summary.name, entry.summary.skill_id) for entry in active)
+
+    def deactivate_all_skills(self, session: Session) -> None:
+        """Undo this session's loads and its own "on" switches. Other switches hold."""
+        session.active_skills.clear()
+        session.skill_switches = {k: on for k, on in session.skill_switches.items() if not on}
+        self._access.sync_groups(session)
+
+    def sync_tool_group_states(self, session: Session) -> None:
+        """Make the session's tool groups follow its active skills. An agent does it each step."""
+        self._access.sync_groups(session)
+
+    async def upload_skill_files(self) -> dict[str, Path]:
+        """Stage every skill on disk now, not when first loaded. Returns the folders by name."""
+        await self._ensure_read()
+        return {
+            name: (await self._execution.stager.stage(entry, await self._cache.get(entry))).path
+            for name, entry in self._library.snapshot.everything.entries.items()
+        }
+
+    def code_execution(self) -> CodeExecutionBuilder:
+        """Choose the tools that run scripts and handle files; finish with `.enable()`."""
+        return CodeExecutionBuilder(self._execution, self.toolkit)
+
+    async def workspace(self, session: Session) -> Workspace:
+        """The session's working folder, to put files in and to take results out."""
+        return await self._execution.site.workspaces.get(session)
+
+    async def __aenter__(self) -> Self:
+        """Read the repositories, and watch them until the last user leaves."""
+        self._users += 1
+        try:
+            await self.refresh()
+            await self._execution.open()
+        except BaseException:
+            await self.__aexit__()
+            raise
+        if self._watcher is None and self._watch_interval and self.repositories:
+            self._watcher = asyncio.create_task(self._library.watch(self._watch_interval))
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        self._users -= 1
+        if not self._users:
+            await self.aclose()
+
+    async def aclose(self) -> None:
+        """Stop watching, close the repositories and remove temporary folders."""
+        await uninterrupted(self._release())
+
+    async def _release(self) -> None:
+        if self._watcher:
+            watcher, self._watcher = self._watcher, None
+            await cancel_and_join([watcher])
+        await self._execution.aclose()
+        for repository in self.repositories:
+            await repository.aclose()
+
+    async def _ensure_read(self) -> None:
+        if not self._library.is_read:
+            await self._library.refresh(only_unread=True)
+
+    async def _publish_status(
+        self, repository: AgentSkillRepository, error: Exception | None
+    ) -> None:
+        for bus in list(self._buses):
+            try:
+                await bus.publish(RepositoryStatusEvent(Session(), repository, error))
+            except AgentSkillsError:
+                _logger.exception("A hook failed on RepositoryStatusEvent")
+
+    def _forget_old_versions(self, current: set[Entry]) -> None:
+        self._cache.retain(current)
+        self._execution.stager.retain(current)
+
+    def _not_found(self, skill_id: str) -> SkillNotFoundError:
+        names = listing(self._library.snapshot.everything.entries)
+        return SkillNotFoundError(f"There is no skill {skill_id!r}. There are: {names}.")

@@ -1,0 +1,64 @@
+"""Whole skills, fetched when first needed and kept within a budget of bytes."""
+
+import asyncio
+from collections import OrderedDict
+from dataclasses import dataclass, field
+
+from agentskills.bundle import AgentSkill
+from agentskills.skillbox._snapshot import Entry
+
+
+@dataclass(slots=True)
+class _Fetch:
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    waiting: int = 0
+    outcome: AgentSkill | Exception | None = None
+
+
+class SkillCache:
+    def __init__(self, max_bytes: int) -> None:
+        self._max_bytes = max_bytes
+        self._bytes = 0
+        self._skills: OrderedDict[Entry, AgentSkill] = OrderedDict()
+        self._fetches: dict[Entry, _Fetch] = {}
+
+    async def get(self, entry: Entry) -> AgentSkill:
+        """All who ask at once share one fetch. If its owner is cancelled, the next takes over."""
+        if isinstance(entry.origin, AgentSkill):
+            return entry.origin
+        if entry in self._skills:
+            self._skills.move_to_end(entry)
+            return self._skills[entry]
+
+        fetch = self._fetches.setdefault(entry, _Fetch())
+        fetch.waiting += 1
+        try:
+            async with fetch.turn:
+                if fetch.outcome is None:
+                    try:
+                        fetch.outcome = await entry.origin.get_skill(entry.summary.name)
+                        self._keep(entry, fetch.outcome)
+                    except Exception as error:
+                        fetch.outcome = error
+        finally:
+            fetch.waiting -= 1
+            if not fetch.waiting:
+                del self._fetches[entry]
+        if isinstance(fetch.outcome, Exception):
+            raise fetch.outcome
+        return fetch.outcome
+
+    def retain(self, current: set[Entry]) -> None:
+        for entry in self._skills.keys() - current:
+            self._bytes -= _size(self._skills.pop(entry))
+
+    def _keep(self, entry: Entry, skill: AgentSkill) -> None:
+        if _size(skill) <= self._max_bytes:
+            self._skills[entry] = skill
+            self._bytes += _size(skill)
+        while self._bytes > self._max_bytes:
+            self._bytes -= _size(self._skills.popitem(last=False)[1])
+
+
+def _size(skill: AgentSkill) -> int:
+    return len(skill.skill_content.encode()) + sum(map(len, skill.resources.values()))

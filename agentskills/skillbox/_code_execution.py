@@ -1,0 +1,159 @@
+"""Joins the execution tools to a box, so that they see each session's loaded skills."""
+
+import os
+from collections.abc import Iterable, Mapping
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import Any, Self
+
+from agentskills.errors import ConfigurationError
+from agentskills.execution import ShellCommandTool
+from agentskills.execution._dependencies import is_plain_requirement
+from agentskills.execution._file_tools import FileTools
+from agentskills.execution._site import Grant, Site, StagedSkill, no_skills
+from agentskills.execution._staging import Stager
+from agentskills.sessions import Session
+from agentskills.skillbox._access import Access
+from agentskills.skillbox._snapshot import Entry
+from agentskills.tools import Tool, Toolkit
+
+
+class CodeExecution:
+    def __init__(self, access: Access) -> None:
+        self.site = Site()
+        self.site.loaded_skills = self._loaded_skills
+        self.stager = Stager(self.site.scratch)
+        self.tools: list[Tool] = []
+        self._access = access
+        self._opened: AsyncExitStack | None = None
+
+    async def stage_if_enabled(self, entry: Entry, session: Session) -> None:
+        if self.tools:
+            await self._stage(entry, session)
+
+    async def open(self) -> None:
+        """Fails now if there is no sandbox, and keeps the one that there is ready."""
+        for tool in self.tools:
+            if isinstance(tool, ShellCommandTool) and self._opened is None:
+                self._opened = AsyncExitStack()
+                await self._opened.enter_async_context(await tool._choice.get())
+
+    async def aclose(self) -> None:
+        opened, self._opened = self._opened, None
+        if opened:
+            await opened.aclose()
+        await self.site.aclose()
+        self.stager.retain(set())
+
+    async def _loaded_skills(self, session: Session) -> list[StagedSkill]:
+        entries = reversed(self._access.active(session).values())
+        return [await self._stage(entry, session) for entry in entries]
+
+    async def _stage(self, entry: Entry, session: Session) -> StagedSkill:
+        skill = await self._access.fetch(entry, session)
+        # Held by the call, so the folder outlasts a newer version's arrival.
+        if entry not in session.call_state:
+            session.call_state[entry] = await self.stager.stage(entry, skill)
+        return StagedSkill(skill, session.call_state[entry].path)
+
+
+class CodeExecutionBuilder:
+    """From `SkillBox.code_execution()`. Nothing takes effect until `enable`."""
+
+    def __init__(self, execution: CodeExecution, toolkit: Toolkit) -> None:
+        self._execution = execution
+        self._toolkit = toolkit
+        self._work_dir: str | os.PathLike[str] | None = None
+        self._per_session = False
+        self._shell: ShellCommandTool | None = None
+        self._read = self._write = self._from_skills = False
+        self._grants: list[Grant] = []
+        self._packages: list[str] = []
+
+    def work_dir(self, path: str | os.PathLike[str], per_session: bool = False) -> Self:
+        """Work in this folder, or in one for each session inside it, instead of temporary ones."""
+        self._work_dir, self._per_session = path, per_session
+        return self
+
+    def with_shell(self, tool: ShellCommandTool | None = None) -> Self:
+        """Add `execute_shell_command`. Pass a tool to set its commands, approval or limits."""
+        self._shell = tool or ShellCommandTool()
+        return self
+
+    def with_read(self) -> Self:
+        """Add `view_text_file` and `list_directory`."""
+        self._read = True
+        return self
+
+    def with_write(self) -> Self:
+        """Add `write_text_file` and `insert_text_file`."""
+        self._write = True
+        return self
+
+    def with_dependencies(self, packages: Iterable[str] = (), *, from_skills: bool = True) -> Self:
+        """Install Python packages for scripts, from wheels, when they are first needed.
+
+        Args:
+            packages: For every command, such as `["pypdf>=5"]`.
+            from_skills: Also what a script's PEP 723 block or its skill's requirements.txt lists.
+        """
+        self._packages = _as_list(packages)
+        self._from_skills = from_skills
+        for package in self._packages:
+            if not is_plain_requirement(package):
+                raise ConfigurationError(f"{package!r} is not a package name with versions.")
+        return self
+
+    def allow(
+        self,
+        *,
+        network: bool = False,
+        read: Iterable[str | os.PathLike[str]] = (),
+        write: Iterable[str | os.PathLike[str]] = (),
+        env: Iterable[str] | Mapping[str, str] = (),
+        skill: str | None = None,
+    ) -> Self:
+        """Grant commands more than the default.
+
+        Args:
+            network: Any address, this machine's included.
+            read: Files and folders.
+            write: Files and folders, which can then be read too.
+            env: Names of the host's variables to pass on, or names with their values.
+            skill: Grant it only to commands that run this skill's own scripts.
+        """
+        variables = dict(env) if isinstance(env, Mapping) else dict.fromkeys(_as_list(env))
+        readable, writable = ([Path(path) for path in _as_list(paths)] for paths in (read, write))
+        self._grants.append(Grant(skill, network, readable, writable, variables))
+        return self
+
+    def enable(self) -> None:
+        """Add the chosen tools to the toolkit, in place of any chosen before."""
+        site, shell = self._execution.site, self._shell
+        files = FileTools(site)
+        tools: list[Tool] = [shell] if shell else []
+        tools += files.readers * self._read + files.writers * self._write
+        if not tools:
+            raise ConfigurationError("Choose with_shell(), with_read() or with_write() first.")
+        shell_dir = shell._work_dir if shell else None
+        if shell_dir and self._work_dir and Path(shell_dir) != Path(self._work_dir):
+            raise ConfigurationError("work_dir() and the shell tool name different folders.")
+        if shell and shell._site is not site and shell._site.loaded_skills is not no_skills:
+            raise ConfigurationError("This shell tool belongs to another box. Make one for each.")
+
+        for tool in self._execution.tools:
+            self._toolkit.remove(tool.name)
+        for tool in tools:
+            self._toolkit.add(tool)
+        self._execution.tools = tools
+        if shell:
+            shell._site = site
+        site.workspaces.work_dir = self._work_dir or shell_dir
+        site.workspaces.per_session = self._per_session
+        site.grants, site.packages = self._grants, self._packages
+        site.install_skill_dependencies = self._from_skills
+
+
+def _as_list(values: Any) -> list[Any]:
+    """One string or path counts as a list of one, not as its characters."""
+    return [values] if isinstance(values, str | os.PathLike) else list(values)

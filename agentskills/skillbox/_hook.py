@@ -1,0 +1,126 @@
+import logging
+from dataclasses import replace
+from typing import Self
+
+from agentskills.bus import EventBus
+from agentskills.errors import AgentSkillsError
+from agentskills.events import PostActingEvent, PreActingEvent, PreCallEvent, PreReasoningEvent
+from agentskills.messages import Message, TextBlock
+from agentskills.skillbox import _pages
+from agentskills.skillbox._access import GROUP_PREFIX
+from agentskills.skillbox._box import SkillBox
+from agentskills.skillbox._catalogue import LOAD_TOOL
+from agentskills.skillbox._loader import is_in_context
+from agentskills.skillbox._snapshot import View, with_skill_ids
+
+_logger = logging.getLogger("agentskills")
+_EARLY = 10  # Hooks at the default priority see the request with its skills.
+_LATE = 1000  # Hooks at the default priority can stop the call or choose skills to preload.
+
+
+class SkillHook:
+    """Connects a `SkillBox` to an agent. `ReActAgent(skill_box=...)` adds one itself."""
+
+    def __init__(self, box: SkillBox) -> None:
+        self.box = box
+        self._access = box._access
+
+    def register(self, bus: EventBus) -> None:
+        self.box.register_skill_load_tool()
+        self.box._buses.add(bus)
+
+        async def begin_call(event: PreCallEvent) -> None:
+            await self._begin_call(event, bus)
+
+        if self.box.activation == "call":
+            bus.subscribe(PreCallEvent, lambda event: event.session.active_skills.clear(), _EARLY)
+        bus.subscribe(PreCallEvent, begin_call, _LATE)
+        bus.subscribe(PostActingEvent, lambda event: self._access.sync_groups(event.session), _LATE)
+        bus.subscribe(PreReasoningEvent, self._show_skills, _EARLY)
+        bus.subscribe(PreActingEvent, self._explain_hidden_tool, _EARLY)
+
+    async def __aenter__(self) -> Self:
+        await self.box.__aenter__()
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.box.__aexit__(*exc_info)
+
+    async def aclose(self) -> None:
+        if not self.box._users:  # Another agent may have it open.
+            await self.box.aclose()
+
+    async def _begin_call(self, event: PreCallEvent, bus: EventBus) -> None:
+        if event.stop_text is not None:
+            return
+        session = event.session
+        await self.box._ensure_read()
+        self._access.begin_call(session)
+        self.box._execution.site.workspaces.begin_call(session)
+        for name in event.skills:
+            if activated := await self.box._loader.preload(name, session):
+                await bus.publish(activated)
+        self._access.sync_groups(session)
+
+    async def _show_skills(self, event: PreReasoningEvent) -> None:
+        self._access.call(event.session).request = event
+        view = self._access.view(event.session)
+        self._show_load_tool(event, view)
+
+        index = next((i for i, m in enumerate(event.messages) if m.role == "system"), None)
+        system = None if index is None else event.messages[index]
+        if view.catalogue:
+            system = view.with_catalogue(system)
+        if missing := await self._missing_instructions(event):
+            system = system or Message("system", ())
+            system = replace(system, content=(*system.content, *missing))
+        if system and index is None:
+            event.messages.insert(0, system)
+        elif system and index is not None:
+            event.messages[index] = system
+
+    def _show_load_tool(self, event: PreReasoningEvent, view: View) -> None:
+        plain = self.box._loader.tool
+        if plain in event.tools:
+            # A skill that only the host may load still has files for the model to read.
+            active = [entry.summary for entry in self._access.active(event.session).values()]
+            unlisted = [skill.skill_id for skill in active if not skill.model_invocable]
+            index = event.tools.index(plain)
+            if unlisted:
+                event.tools[index] = with_skill_ids(plain, view.listed_ids + unlisted)
+            elif view.listed_ids:
+                event.tools[index] = view.load_tool(plain)
+            else:
+                del event.tools[index]
+
+    async def _missing_instructions(self, event: PreReasoningEvent) -> list[TextBlock]:
+        """An active skill's tools never come without its instructions, however it became active."""
+        call = self._access.call(event.session)
+        missing = []
+        for name, entry in sorted(self._access.active(event.session).items()):
+            if name in call.read_by_model:
+                continue
+            try:
+                text = _pages.instructions(await self._access.fetch(entry, event.session))
+            except AgentSkillsError as error:
+                _logger.warning("The instructions of %s are left out: %s", name, error)
+                continue
+            if not is_in_context(text, event.messages):
+                missing.append(TextBlock(text))
+        return missing
+
+    def _explain_hidden_tool(self, event: PreActingEvent) -> None:
+        if event.tool is not None:
+            return
+        name, view = event.tool_call.name, self._access.view(event.session)
+        groups = [g for g in self.box.toolkit.groups_of(name) if g.startswith(GROUP_PREFIX)]
+        # With its skill active, it was another hook that withheld the tool.
+        if event.session.active_tool_groups.isdisjoint(groups):
+            for group in groups:
+                entry = view.find(group.removeprefix(GROUP_PREFIX))
+                if entry and entry.summary.model_invocable:
+                    event.deny(
+                        f"{name} was not run: its skill is not loaded. First call {LOAD_TOOL} with "
+                        f'skillId "{entry.summary.skill_id}", then call {name} again.'
+                    )
+                    return

@@ -1,0 +1,179 @@
+"""Keeps a box's snapshot up to date with its repositories and its registered skills."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from anyio import to_thread
+
+from agentskills._concurrency import run_together
+from agentskills.bundle import AgentSkill, Diagnostic, SkillSummary
+from agentskills.errors import AgentSkillsError, RepositoryError
+from agentskills.repositories import AgentSkillRepository
+from agentskills.skillbox._catalogue import render_entry
+from agentskills.skillbox._snapshot import Entry, Snapshot
+
+_logger = logging.getLogger("agentskills")
+_REST_FACTOR = 10  # However many skills there are, polling takes at most a tenth of the time.
+
+
+@dataclass(slots=True)
+class _Shelf:
+    """The last good listing of one repository; None until there has been one."""
+
+    repository: AgentSkillRepository
+    entries: dict[str, Entry] | None = None
+    failure: Exception | None = None
+    reading: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+class Library:
+    def __init__(
+        self,
+        repositories: Sequence[AgentSkillRepository],
+        *,
+        with_metadata: bool,
+        on_status: Callable[[AgentSkillRepository, Exception | None], Awaitable[None]],
+        on_change: Callable[[set[Entry]], None],
+    ) -> None:
+        self._shelves = [_Shelf(repository) for repository in repositories]
+        self._with_metadata = with_metadata
+        self._on_status = on_status
+        self._on_change = on_change
+        self._registered: dict[str, Entry] = {}
+        self._removed: set[str] = set()
+        self._snapshot: Snapshot | None = None
+        self._changes = 0
+        self._logged: set[Diagnostic] = set()
+
+    @property
+    def snapshot(self) -> Snapshot:
+        if self._snapshot is None:
+            self._install(Snapshot(self._layers()))
+        assert self._snapshot is not None
+        return self._snapshot
+
+    @property
+    def is_read(self) -> bool:
+        return all(shelf.entries is not None for shelf in self._shelves)
+
+    @property
+    def diagnostics(self) -> list[Diagnostic]:
+        found = [d for shelf in self._shelves for d in shelf.repository.diagnostics]
+        for shelf in self._shelves:
+            if shelf.failure:
+                remedy = "Its last good listing is in use."
+                found.append(Diagnostic(str(shelf.failure), remedy, severity="error"))
+        return found + self.snapshot.diagnostics
+
+    def register(self, skill: AgentSkill) -> None:
+        self._registered[skill.name] = self._entry(skill.summary(), skill)
+        self._changed()
+
+    def remove(self, name: str) -> None:
+        """Unregister a skill; or, if it is a repository's, leave it out from now on."""
+        if self._registered.pop(name, None) is None:
+            self._removed.add(name)
+        self._changed()
+
+    async def refresh(self, *, only_unread: bool = False) -> None:
+        """Raises for a repository that has never been read, as there is nothing to fall back on."""
+        if self._shelves:
+            await run_together([partial(self._read, shelf, only_unread) for shelf in self._shelves])
+        for shelf in self._shelves:
+            if shelf.failure and shelf.entries is None:
+                raise shelf.failure
+
+    async def watch(self, interval: float) -> None:
+        """Poll each repository by itself, so a slow one holds up no other."""
+
+        async def poll(shelf: _Shelf) -> None:
+            rest = interval
+            while True:
+                await asyncio.sleep(rest)
+                started = time.monotonic()
+                await self._read(shelf, False)
+                busy = 0 if shelf.failure else time.monotonic() - started
+                rest = max(interval, busy * _REST_FACTOR)
+
+        await run_together([partial(poll, shelf) for shelf in self._shelves])
+
+    async def _read(self, shelf: _Shelf, only_unread: bool) -> None:
+        earlier_failure = shelf.failure
+        async with shelf.reading:
+            # Calls that queued behind a first reading share its outcome, good or bad.
+            if only_unread and (shelf.entries is not None or shelf.failure is not earlier_failure):
+                return
+            was_failing = shelf.failure is not None
+            try:
+                summaries = await shelf.repository.list_summaries()
+            except Exception as error:
+                shelf.failure = _as_our_error(shelf.repository, error)
+            else:
+                shelf.failure = None
+                await self._update(shelf, summaries)
+        if shelf.entries is not None:
+            self._log_new_diagnostics()
+            if was_failing != (shelf.failure is not None):
+                await self._on_status(shelf.repository, shelf.failure)
+
+    async def _update(self, shelf: _Shelf, summaries: list[SkillSummary]) -> None:
+        def entries_now() -> dict[str, Entry] | None:
+            known, entries = shelf.entries or {}, {}
+            for summary in summaries:
+                old = known.get(summary.name)
+                unchanged = old and (old.summary is summary or old.summary == summary)
+                entries[summary.name] = (
+                    old if old and unchanged else self._entry(summary, shelf.repository)
+                )
+            return None if entries == shelf.entries else entries
+
+        if (entries := await to_thread.run_sync(entries_now)) is None:
+            return
+        # Calls keep getting the old snapshot until the new one is ready.
+        while True:
+            changes = self._changes
+            snapshot = await to_thread.run_sync(Snapshot, self._layers(shelf, entries))
+            if changes == self._changes:
+                break
+        shelf.entries = entries
+        self._changed()
+        self._install(snapshot)
+
+    def _install(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._on_change(set(snapshot.everything.entries.values()))
+        self._log_new_diagnostics()
+
+    def _layers(
+        self, updated: _Shelf | None = None, entries: dict[str, Entry] | None = None
+    ) -> list[list[Entry]]:
+        listings = [(entries if s is updated else s.entries) or {} for s in self._shelves]
+        layers = [[e for name, e in one.items() if name not in self._removed] for one in listings]
+        return [*layers, list(self._registered.values())]
+
+    def _entry(self, summary: SkillSummary, origin: AgentSkill | AgentSkillRepository) -> Entry:
+        return Entry(summary, origin, render_entry(summary, with_metadata=self._with_metadata))
+
+    def _changed(self) -> None:
+        self._changes += 1
+        self._snapshot = None
+
+    def _log_new_diagnostics(self) -> None:
+        current = self.diagnostics
+        for diagnostic in current:
+            if diagnostic not in self._logged:
+                level = logging.WARNING if diagnostic.severity == "error" else logging.INFO
+                _logger.log(level, "%s", diagnostic)
+        self._logged = set(current)
+
+
+def _as_our_error(repository: AgentSkillRepository, error: Exception) -> Exception:
+    if isinstance(error, AgentSkillsError):
+        return error
+    wrapped = RepositoryError(f"{repository!r} failed: {type(error).__name__}: {error}")
+    wrapped.__cause__ = error
+    return wrapped

@@ -1,0 +1,81 @@
+"""Loading a skill: by the model, through its tool, or by the caller."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any
+
+from agentskills._text import listing
+from agentskills.bundle._paths import SKILL_FILE, is_skill_file
+from agentskills.errors import AgentSkillsError, SkillNotFoundError, ToolError
+from agentskills.events import SkillActivatedEvent
+from agentskills.messages import Message
+from agentskills.sessions import Session
+from agentskills.skillbox import _pages
+from agentskills.skillbox._access import Access
+from agentskills.skillbox._catalogue import LOAD_TOOL
+from agentskills.skillbox._snapshot import Entry
+from agentskills.tools import Tool, ToolContext
+
+
+class Loader:
+    def __init__(
+        self, access: Access, stage: Callable[[Entry, Session], Awaitable[object]]
+    ) -> None:
+        self._access = access
+        self._stage = stage
+        # It pages its results itself, whatever the toolkit's cap.
+        self.tool = Tool(self._load, name=LOAD_TOOL, max_result_chars=4 * _pages.PAGE_CHARS)
+
+    async def preload(self, name: str, session: Session) -> SkillActivatedEvent | None:
+        view = self._access.view(session)
+        if not (entry := view.find(name)):
+            raise SkillNotFoundError(
+                f"There is no skill {name!r}. There are: {listing(view.entries)}."
+            )
+        skill = await self._access.fetch(entry, session)
+        await self._stage(entry, session)
+        is_new = self._access.activate(entry.summary.name, session)
+        return SkillActivatedEvent(session, skill, preloaded=True) if is_new else None
+
+    async def _load(
+        self, context: ToolContext[Any], skillId: str, path: str = SKILL_FILE, page: int = 1
+    ) -> str:
+        """Load a skill: get its instructions (path SKILL.md) and its tools, or one of its files."""
+        session, access = context.session, self._access
+        view = access.view(session)
+        entry = view.find(skillId.strip())
+        if not entry or not (
+            entry.summary.model_invocable or entry.summary.name in access.active(session)
+        ):
+            raise ToolError(f"There is no skill {skillId!r}. Valid ids: {listing(view.listed_ids)}")
+        try:
+            skill = await access.fetch(entry, session)
+        except AgentSkillsError as error:
+            # The cause names the host's paths and servers, so it stays out of the result.
+            raise ToolError(f"The skill {skillId} cannot be loaded just now.") from error
+
+        path = path.strip().replace("\\", "/").removeprefix("{baseDir}").removeprefix("$SKILL_DIR")
+        path = path.removeprefix("./").lstrip("/") or SKILL_FILE
+        call = access.call(session)
+        if is_skill_file(path):
+            text = _pages.instructions(skill, page)
+            if call.request and is_in_context(text, call.request.messages):
+                text = f"{skill.skill_id} is loaded. Its instructions are above: follow them."
+            if page == 1:
+                call.read_by_model.add(skill.name)
+        else:
+            text = _pages.resource(skill, path, page)
+
+        await self._stage(entry, session)
+        if access.activate(entry.summary.name, session):
+            await context.publish(SkillActivatedEvent(session, skill))
+        return text
+
+
+def is_in_context(text: str, messages: Iterable[Message]) -> bool:
+    """Compares the text itself, so a body that was edited or trimmed since does not count."""
+    return any(
+        getattr(block, "text", None) == text
+        for message in messages
+        if message.role in ("tool", "system")
+        for block in message.content
+    )

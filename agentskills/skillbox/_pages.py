@@ -1,0 +1,43 @@
+"""A skill's files as the model reads them."""
+
+from agentskills._text import listing
+from agentskills.bundle import AgentSkill
+from agentskills.bundle._paths import SKILL_FILE
+from agentskills.errors import ToolError
+
+PAGE_CHARS = 30_000
+_MAX_FILES_LISTED = 50
+
+
+def instructions(skill: AgentSkill, page: int = 1) -> str:
+    text = _page(skill.skill_content, page, SKILL_FILE)
+    files = ""
+    if skill.resources and page == 1:
+        files = f"Its other files: {listing(skill.resources, _MAX_FILES_LISTED)}\n"
+    return f"The skill {skill.skill_id} is loaded.\n{files}Its instructions:\n\n{text}"
+
+
+def resource(skill: AgentSkill, path: str, page: int) -> str:
+    content = skill.resources.get(path)
+    if content is None:
+        # With more files than fit in a list, naming a folder shows the ones in it.
+        inside = [known for known in skill.resources if known.startswith(f"{path.rstrip('/')}/")]
+        valid = listing(inside or [SKILL_FILE, *skill.resources], _MAX_FILES_LISTED)
+        raise ToolError(f"{skill.name} has no file {path!r}. Valid paths: {valid}")
+    try:
+        text = content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:
+        return f"{path} is a binary file, or text that is not UTF-8 ({len(content):,} bytes)."
+    return _page(text, page, path) or f"{path} is empty."
+
+
+def _page(text: str, page: int, path: str) -> str:
+    pages = max(1, -(-len(text) // PAGE_CHARS))
+    if not 1 <= page <= pages:
+        raise ToolError(f"{path} has the pages 1 to {pages}.")
+    part = text[(page - 1) * PAGE_CHARS : page * PAGE_CHARS]
+    if page < pages:
+        return f"{part}\n\n[Page {page} of {pages}. Load {path} with page={page + 1} for more.]"
+    return part

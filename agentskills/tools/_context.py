@@ -1,0 +1,36 @@
+from typing import Generic, TypeVar, cast
+
+from agentskills.bus import EventBus
+from agentskills.events import ActingChunkEvent, Event
+from agentskills.messages import ToolUseBlock
+from agentskills.sessions import Session
+
+Deps = TypeVar("Deps")
+
+
+class ToolContext(Generic[Deps]):
+    """A tool gets this through any parameter of this type. The model never sees it."""
+
+    __slots__ = ("_bus", "_hook_failure", "deps", "session", "tool_call")
+
+    def __init__(
+        self, session: Session, tool_call: ToolUseBlock, bus: EventBus | None = None
+    ) -> None:
+        self.session = session
+        self.tool_call = tool_call
+        # Copied, because a thread that outlives its call must not see the next call's.
+        self.deps = cast(Deps, session.deps)
+        self._bus = bus or EventBus()
+        self._hook_failure: Exception | None = None
+
+    async def emit(self, text: str, channel: str = "output") -> None:
+        """Stream progress as an `ActingChunkEvent`. It is not part of the result."""
+        await self.publish(ActingChunkEvent(self.session, self.tool_call, text, channel))
+
+    async def publish(self, event: Event) -> None:
+        """Publish on the agent's bus. A hook that fails fails the call, not only this tool."""
+        try:
+            await self._bus.publish(event)
+        except Exception as error:
+            self._hook_failure = error
+            raise
