@@ -7,14 +7,13 @@ every await). An anyio shield stops only the second kind, so clean-up runs in a 
 import asyncio
 from collections.abc import (
     AsyncGenerator,
-    AsyncIterator,
     Awaitable,
     Callable,
     Collection,
     Coroutine,
     Iterable,
 )
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 import anyio
@@ -22,7 +21,7 @@ import anyio
 T = TypeVar("T")
 
 
-async def join(tasks: Collection[asyncio.Task[Any]]) -> None:
+async def join(tasks: Collection[asyncio.Future[Any]]) -> None:
     """Wait for `tasks` to end. A cancellation that arrives meanwhile is raised afterwards."""
     cancellation: asyncio.CancelledError | None = None
     while not all(task.done() for task in tasks):
@@ -51,10 +50,13 @@ async def uninterrupted(coroutine: Coroutine[Any, Any, T]) -> T:
     return task.result()
 
 
-async def run_together(jobs: Iterable[Callable[[], Awaitable[None]]]) -> None:
+async def run_together(
+    jobs: Iterable[Callable[[], Awaitable[None]]], owner: asyncio.Task[Any] | None = None
+) -> None:
     """Run concurrently. The first failure cancels the rest and is raised as it is.
 
-    No job starts once another has failed or the caller has been cancelled.
+    No job starts once another has failed or the caller has been cancelled. `owner` is a task that
+    cancels the caller when it is cancelled itself.
     """
     caller = asyncio.current_task()
     assert caller is not None
@@ -62,6 +64,8 @@ async def run_together(jobs: Iterable[Callable[[], Awaitable[None]]]) -> None:
     failures: list[BaseException] = []
 
     async def run(job: Callable[[], Awaitable[None]]) -> None:
+        if owner and owner.cancelling():
+            await asyncio.sleep(0)  # Its turn to pass that on.
         if failures or caller.cancelling() > earlier_cancellations:
             return
         try:
@@ -79,59 +83,65 @@ async def run_together(jobs: Iterable[Callable[[], Awaitable[None]]]) -> None:
         raise failures[0]
 
 
+class PerLoop(Generic[T]):
+    """One value for each event loop, since asyncio's locks and sockets belong to one."""
+
+    def __init__(self, make: Callable[[], T]) -> None:
+        self._make = make
+        self._values: dict[asyncio.AbstractEventLoop, T] = {}
+
+    def get(self) -> T:
+        loop = asyncio.get_running_loop()
+        if loop not in self._values:
+            self._values = {key: v for key, v in self._values.items() if not key.is_closed()}
+            self._values[loop] = self._make()
+        return self._values[loop]
+
+
+@dataclass(slots=True)
+class _Slot(Generic[T]):
+    opening: asyncio.Lock = field(default_factory=asyncio.Lock)
+    held: tuple[T, AsyncGenerator[T, None]] | None = None
+    users: int = 0
+
+
 class LoopResource(Generic[T]):
     """A resource that is opened on first use, once per event loop.
 
-    It is held by a suspended async generator. A loop closes those as it shuts down, so a program
-    that never calls `aclose` still ends cleanly.
+    `hold` is an async generator that yields it once. A loop closes such generators as it shuts
+    down, so a program that never calls `aclose` still ends cleanly.
     """
 
-    def __init__(self, open_resource: Callable[[], AbstractAsyncContextManager[T]]) -> None:
-        self._open_resource = open_resource
-        self._held: dict[asyncio.AbstractEventLoop, tuple[T, AsyncGenerator[T, None]]] = {}
-        self._locks: dict[asyncio.AbstractEventLoop, asyncio.Lock] = {}
+    def __init__(self, hold: Callable[[], AsyncGenerator[T, None]]) -> None:
+        self._hold = hold
+        self._slots: PerLoop[_Slot[T]] = PerLoop(_Slot)
 
     async def get(self) -> T:
-        loop = asyncio.get_running_loop()
-        if loop not in self._held:
-            self._locks = {key: lock for key, lock in self._locks.items() if not key.is_closed()}
-            async with self._locks.setdefault(loop, asyncio.Lock()):
-                if loop not in self._held:
-                    holder = self._hold(loop)
-                    self._held[loop] = (await anext(holder), holder)
-        return self._held[loop][0]
+        slot = self._slots.get()
+        if slot.held is None:
+            async with slot.opening:
+                if slot.held is None:
+                    holder = self._hold()
+                    slot.held = (await anext(holder), holder)
+        return slot.held[0]
 
-    async def aclose(self) -> None:
-        if held := self._held.pop(asyncio.get_running_loop(), None):
-            await uninterrupted(held[1].aclose())
+    def retain(self) -> None:
+        """For a resource that is open only while in use: the last `release` closes it."""
+        self._slots.get().users += 1
 
-    async def _hold(self, loop: asyncio.AbstractEventLoop) -> AsyncGenerator[T, None]:
-        async with self._open_resource() as resource:
-            try:
-                yield resource
-            finally:
-                self._held.pop(loop, None)
+    async def release(self) -> None:
+        (slot := self._slots.get()).users -= 1
+        if not slot.users:
+            await self.aclose()
+
+    async def aclose(self, *, only: T | None = None) -> None:
+        """With `only`, leave it open if someone has replaced that broken one already."""
+        slot = self._slots.get()
+        if slot.held and (only is None or slot.held[0] is only):
+            holder, slot.held = slot.held[1], None
+            await uninterrupted(_close(holder))
 
 
-class SharedResource(Generic[T]):
-    """A resource that is open for exactly as long as anyone is using it."""
-
-    def __init__(self, open_resource: Callable[[], AbstractAsyncContextManager[T]]) -> None:
-        self._open_resource = open_resource
-        self._resource = LoopResource(open_resource)
-        self._users = 0
-
-    @asynccontextmanager
-    async def use(self) -> AsyncIterator[T]:
-        self._users += 1
-        try:
-            yield await self._resource.get()
-        finally:
-            self._users -= 1
-            if not self._users:
-                await self.reset()
-
-    async def reset(self) -> None:
-        """Close it now. The next user opens it again."""
-        closing, self._resource = self._resource, LoopResource(self._open_resource)
-        await closing.aclose()
+async def _close(holder: AsyncGenerator[Any, None]) -> None:
+    if not getattr(holder, "ag_running", False):  # Else the loop is closing it already.
+        await holder.aclose()

@@ -1,43 +1,52 @@
 """Child processes that live exactly as long as a `with` block, and never outlive us."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 
 from agentskills._concurrency import join, uninterrupted
 
 _GRACE_SECONDS = 5
 
 
-@asynccontextmanager
-async def child_process(
-    command: Sequence[str],
-    *,
-    env: Mapping[str, str] | None = None,
-    pass_fds: Sequence[int] = (),
-) -> AsyncIterator[asyncio.subprocess.Process]:
-    """Start `command` with its input and output piped.
+class ChildProcess:
+    """Starts `command` with its input and output piped.
 
     The command must end, with all that it started, when its standard input closes. That is how it
     is stopped here, and the kernel does the same if this process dies.
     """
-    pipe = asyncio.subprocess.PIPE
-    starting = asyncio.create_task(
-        asyncio.create_subprocess_exec(
+
+    # A class, not a generator, which a loop that shuts down would close out of turn.
+    def __init__(
+        self,
+        command: Sequence[str],
+        *,
+        env: Mapping[str, str] | None = None,
+        pass_fds: Sequence[int] = (),
+    ) -> None:
+        self._start = partial(
+            asyncio.create_subprocess_exec,
             *command,
-            stdin=pipe,
-            stdout=pipe,
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.PIPE,
             env=env,
             pass_fds=pass_fds,
             start_new_session=True,  # Away from our terminal and its Ctrl-C.
         )
-    )
-    try:
-        await join([starting])
-        yield starting.result()
-    finally:
-        if not starting.cancelled() and starting.exception() is None:
-            await uninterrupted(_stop(starting.result()))
+
+    async def __aenter__(self) -> asyncio.subprocess.Process:
+        self._starting = asyncio.create_task(self._start())
+        try:
+            await join([self._starting])
+        except asyncio.CancelledError:
+            await self.__aexit__()
+            raise
+        return self._starting.result()
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        if not self._starting.cancelled() and self._starting.exception() is None:
+            await uninterrupted(_stop(self._starting.result()))
 
 
 async def _stop(process: asyncio.subprocess.Process) -> None:

@@ -1,5 +1,6 @@
 """The tool calls of one model response."""
 
+import asyncio
 import copy
 from collections.abc import Mapping
 from functools import partial
@@ -32,7 +33,7 @@ class ToolBatch:
         self._session = session
         self._results = [_NOT_STARTED] * len(calls)
 
-    async def run(self, offered: list[Tool]) -> None:
+    async def run(self, offered: list[Tool], reader: asyncio.Task[Any] | None) -> None:
         # What the model was shown is what may run: there is no second decision to disagree.
         tools = {tool.name: tool for tool in offered}
         # All are decided before any starts, so a hook that stops or fails holds back the batch.
@@ -42,7 +43,8 @@ class ToolBatch:
             event = PreActingEvent(self._session, call, tools.get(call.name), arguments)
             decisions.append(await announce(self._bus, event))
 
-        await run_together([partial(self._act, i, d, tools) for i, d in enumerate(decisions)])
+        jobs = [partial(self._act, index, event, tools) for index, event in enumerate(decisions)]
+        await run_together(jobs, reader)
 
     def results(self) -> Message:
         blocks = [

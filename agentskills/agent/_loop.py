@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 from agentskills._concurrency import uninterrupted
 from agentskills.agent._acting import ToolBatch
@@ -41,9 +42,12 @@ class LoopParts:
 
 
 class Loop:
-    def __init__(self, parts: LoopParts, session: Session) -> None:
+    def __init__(
+        self, parts: LoopParts, session: Session, reader: asyncio.Task[Any] | None = None
+    ) -> None:
         self._parts = parts
         self._session = session
+        self._reader = reader  # The task that entered the stream, if there is one.
         self._added: list[Message] = []
         self._usage = Usage()
 
@@ -74,7 +78,7 @@ class Loop:
             )
             self._store(message)
             try:
-                await batch.run(offered)
+                await batch.run(offered, self._reader)
             finally:
                 self._store(batch.results())
 

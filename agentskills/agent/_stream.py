@@ -54,7 +54,8 @@ class EventStream:
             raise ConfigurationError("A stream runs once. Call agent.stream() again.")
         self._session._begin_call(self._deps)
         self._parts.bus._streams[self._session] = self._put
-        self._task = asyncio.create_task(self._run())
+        loop = Loop(self._parts, self._session, asyncio.current_task())
+        self._task = asyncio.create_task(loop.run(self._messages, self._skills))
         # A callback, because a task that is cancelled before its first step runs no `finally`.
         self._task.add_done_callback(self._release)
         return self
@@ -84,9 +85,6 @@ class EventStream:
             self._readable.clear()
             await self._readable.wait()
         return self._buffer.popleft()
-
-    async def _run(self) -> Reply:
-        return await Loop(self._parts, self._session).run(self._messages, self._skills)
 
     def _put(self, event: Event) -> Awaitable[object] | None:
         self._buffer.append(event)

@@ -71,6 +71,8 @@ class _Freezer:
             )
         if isinstance(value, str):
             return _whole_characters(value)
+        if isinstance(value, int) and value.bit_length() > 1024:
+            raise InvalidSkillError("The metadata holds a number of over 300 digits.")
         if value is None or isinstance(value, int):
             return value
         if isinstance(value, float) and math.isfinite(value):

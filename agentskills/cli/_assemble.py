@@ -14,12 +14,14 @@ from typing import Any, Literal
 from agentskills.agent import ReActAgent
 from agentskills.cli._terminal import note
 from agentskills.errors import ConfigurationError, MissingExtraError, SandboxUnavailableError
+from agentskills.events import PreReasoningEvent
 from agentskills.execution import ShellCommandTool
 from agentskills.execution.sandbox import find_sandbox
 from agentskills.models import ChatModel, LiteLLMModel, LocalModel, OpenAIChatModel
 from agentskills.repositories import AgentSkillRepository, FileSystemSkillRepository
 from agentskills.skillbox import SkillBox
-from agentskills.tools import Toolkit
+from agentskills.skillbox._catalogue import LOAD_TOOL
+from agentskills.tools import Tool, Toolkit
 
 
 def build_agent(
@@ -38,8 +40,28 @@ def build_agent(
         _add_tools(box, _import(reference))
     plugins = [_plugin(_import(ref)) for ref in hooks or _from_environment("AGENTSKILLS_HOOK")]
     chat_model = _model(model, base_url)
-    _enable_execution(box, work_dir, file_tools=not isinstance(chat_model, LocalModel))
-    return ReActAgent(model=chat_model, skill_box=box, hooks=plugins, max_iters=max_iters)
+    agent = ReActAgent(model=chat_model, skill_box=box, hooks=plugins, max_iters=max_iters)
+    # Each further tool slows a small model down and misleads it.
+    is_small = isinstance(chat_model, LocalModel)
+    _enable_execution(box, work_dir, file_tools=not is_small)
+    if is_small:
+        agent.bus.subscribe(PreReasoningEvent, _skill_first)
+    return agent
+
+
+def _skill_first(event: PreReasoningEvent) -> None:
+    """Until a skill is loaded, offer no shell and no path: a small model would guess at both."""
+    if not event.session.active_skills:
+        event.tools = [
+            _only_skill_id(tool) if tool.name == LOAD_TOOL else tool
+            for tool in event.tools
+            if not isinstance(tool, ShellCommandTool)
+        ]
+
+
+def _only_skill_id(tool: Tool) -> Tool:
+    properties = {"skillId": tool.parameters["properties"]["skillId"]}
+    return tool.with_parameters({**tool.parameters, "properties": properties})
 
 
 def _from_environment(name: str) -> list[str]:
@@ -89,7 +111,7 @@ def _enable_execution(box: SkillBox, work_dir: Path | None, *, file_tools: bool)
     execution = box.code_execution().with_shell(
         ShellCommandTool(work_dir, approval=approval, sandbox=sandbox)
     )
-    if file_tools:  # Each further tool slows a small model down and misleads it.
+    if file_tools:
         execution.with_read().with_write()
     execution.enable()
 

@@ -6,15 +6,15 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from anyio import to_thread
 
-from agentskills._concurrency import LoopResource
+from agentskills._concurrency import PerLoop
 from agentskills._text import ClippedText, listing
 from agentskills.errors import ConfigurationError, ToolError
 from agentskills.execution._command import Command, parse
@@ -28,6 +28,8 @@ from agentskills.messages import ToolResult
 from agentskills.tools import Tool, ToolContext
 
 Approval: TypeAlias = Callable[[str], bool | Awaitable[bool]]
+
+SHELL_TOOL = "execute_shell_command"
 
 _logger = logging.getLogger("agentskills")
 _MAX_COMMAND_CHARS = 30_000
@@ -67,13 +69,11 @@ class ShellCommandTool(Tool):
         self._sandbox = sandbox
         self._site = Site()
         self._work_dir = self._site.workspaces.work_dir = work_dir
-        self._slots = LoopResource(
-            lambda: nullcontext(asyncio.Semaphore(self.limits.concurrent_runs))
-        )
-        self._choice = LoopResource(self._choose_sandbox)
+        self._slots = PerLoop(lambda: asyncio.Semaphore(self.limits.concurrent_runs))
+        self._choosing = PerLoop(asyncio.Lock)
         super().__init__(
             self._execute,
-            name="execute_shell_command",
+            name=SHELL_TOOL,
             description="Run a command, such as a loaded skill's script, in the working folder.",
             # It keeps to its own limits; waiting for a person or for a turn is not running.
             timeout=math.inf,
@@ -105,7 +105,7 @@ class ShellCommandTool(Tool):
             min(timeout, self.limits.timeout) if timeout and timeout > 0 else self.limits.timeout
         )
 
-        async with await self._slots.get(), AsyncExitStack() as stack:
+        async with self._slots.get(), AsyncExitStack() as stack:
             temporary = await site.scratch.folder("tmp")
             stack.push_async_callback(temporary.remove)
             argv, policy = await to_thread.run_sync(
@@ -180,7 +180,7 @@ class ShellCommandTool(Tool):
     async def _run(
         self, argv: list[str], policy: Policy, seconds: float, context: ToolContext[Any]
     ) -> ToolResult:
-        sandbox = await self._choice.get()
+        sandbox = await self._chosen_sandbox()
         output = {name: ClippedText(self.limits.output_chars) for name in ("stdout", "stderr")}
 
         async def relay(text: str, channel: str) -> None:
@@ -205,7 +205,7 @@ class ShellCommandTool(Tool):
             is_error=status != 0,
         )
 
-    @asynccontextmanager
-    async def _choose_sandbox(self) -> AsyncIterator[Sandbox]:
-        self._sandbox = self._sandbox or await find_sandbox()
-        yield self._sandbox
+    async def _chosen_sandbox(self) -> Sandbox:
+        async with self._choosing.get():
+            self._sandbox = self._sandbox or await find_sandbox()
+        return self._sandbox

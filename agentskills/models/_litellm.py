@@ -7,14 +7,16 @@ from typing import Any
 from anyio import to_thread
 from pydantic_core import from_json
 
-from agentskills._concurrency import uninterrupted
-from agentskills.errors import IncompleteStreamError, ModelError
+from agentskills.errors import ContextLengthError, IncompleteStreamError, ModelError
 from agentskills.models._base import ModelRequest
 from agentskills.models._codec.encode import encode_prompt, merge_settings
 from agentskills.models._codec.failures import failure_for_status
 from agentskills.models._remote import RemoteModel
+from agentskills.models._side_loop import iterate_aside
 
 _SECRET_NAME = re.compile(r"key|token|secret|password|credential|authorization", re.IGNORECASE)
+_QUOTED_MESSAGE = re.compile(r'"message": ?"((?:[^"\\]|\\.)+)"')
+_NO_CREDENTIALS = re.compile(r"missing credentials|api_key client option must be set", re.I)
 
 
 class LiteLLMModel(RemoteModel):
@@ -55,7 +57,11 @@ class LiteLLMModel(RemoteModel):
                 if isinstance(value, str) and _SECRET_NAME.search(name):
                     yield value.removeprefix("Bearer ").strip()
 
-    async def _chunks(self, request: ModelRequest) -> AsyncGenerator[list[Any], None]:
+    def _chunks(self, request: ModelRequest) -> AsyncGenerator[list[Any], None]:
+        # In mid-request, litellm imports modules, loads certificates and fetches credentials.
+        return iterate_aside(self._complete(request))
+
+    async def _complete(self, request: ModelRequest) -> AsyncGenerator[dict[str, Any], None]:
         # Parsed anew each time, because litellm edits what it is given.
         prompt = from_json(encode_prompt(request, cache_markers=self._cache_markers))
         stream = None
@@ -69,21 +75,26 @@ class LiteLLMModel(RemoteModel):
                 if not (stream.received_finish_reason or stream.intermittent_finish_reason):
                     for choice in data.get("choices", ()):
                         choice.pop("finish_reason", None)
-                yield [data]
+                yield data
         except Exception as error:
             raise self._translate(error, streaming=stream is not None) from None
         finally:
             if stream is not None:
-                await uninterrupted(stream.aclose())
+                await stream.aclose()
 
     def _translate(self, error: Exception, *, streaming: bool) -> ModelError:
         error = getattr(error, "original_exception", None) or error
         text = re.sub(r"litellm\.\w+: ", "", str(error)).split("Traceback (most recent")[0]
+        if quoted := _QUOTED_MESSAGE.search(text):
+            text = quoted[1]
         status = getattr(error, "status_code", None)
         if streaming and isinstance(error, self._litellm.APIConnectionError):
             return IncompleteStreamError(f"lost its connection mid-answer: {text}", retryable=True)
-        if not isinstance(status, int):
+        # litellm gives the status 500 also to a request that it never sent.
+        if not isinstance(status, int) or (status == 500 and _NO_CREDENTIALS.search(text)):
             return ModelError(f"could not be called: {type(error).__name__}: {text}")
+        if isinstance(error, self._litellm.ContextWindowExceededError):
+            return ContextLengthError(f"cannot take so long a request: {text}", status=status)
         return failure_for_status(status, text, _headers_of(error))
 
 
@@ -96,8 +107,9 @@ def _headers_of(error: Exception) -> Mapping[str, str]:
 
 @functools.cache
 def _import_litellm() -> Any:
-    # Without this, importing litellm downloads a price list.
+    # Without these, litellm downloads a price list as it is imported, and a header list later.
     os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
+    os.environ.setdefault("LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS", "True")
     import litellm
 
     litellm.suppress_debug_info = True  # It would print advice to standard output.

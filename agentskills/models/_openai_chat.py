@@ -2,8 +2,8 @@ from __future__ import annotations
 
 import importlib
 import os
-from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncGenerator, Iterable, Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
@@ -119,8 +119,7 @@ class OpenAIChatModel(RemoteModel):
             ) from None
 
 
-@asynccontextmanager
-async def _open_pool() -> AsyncIterator[aiohttp.ClientSession]:
+async def _open_pool() -> AsyncGenerator[aiohttp.ClientSession, None]:
     await to_thread.run_sync(importlib.import_module, "aiohttp")
     import aiohttp
 

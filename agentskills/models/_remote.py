@@ -44,12 +44,11 @@ class RemoteModel(ChatModel):
         retries = 0
         while True:
             decoder = ResponseDecoder()
-            try:
-                await self._read(request, decoder, on_delta)
-                return decoder.finish()
-            except ModelError as error:
-                failure = self._explain(error, request)
-            # From here on the original error, which may hold the key, is no longer the context.
+            outcome = await self._attempt(request, decoder, on_delta)
+            if isinstance(outcome, ModelResponse):
+                return outcome
+            # A new error, raised outside any handler: the original and its causes may hold the key.
+            failure = self._explain(outcome, request)
             delay = failure.retry_after
             if delay is None:
                 delay = min(_FIRST_DELAY * 2**retries, _LONGEST_DELAY) * random.uniform(0.5, 1)
@@ -72,25 +71,31 @@ class RemoteModel(ChatModel):
     def _secrets(self, request: ModelRequest) -> Iterable[str]:
         """What must not appear in an error."""
 
-    async def _read(
+    async def _attempt(
         self, request: ModelRequest, decoder: ResponseDecoder, on_delta: DeltaHandler | None
-    ) -> None:
+    ) -> ModelResponse | ModelError:
+        """The model's failure is returned. What the listener raises is its own, and is raised."""
         async with aclosing(self._chunks(request)) as reads:
             while True:
-                # Around the read alone: a slow listener is not an idle model.
+                pieces, failure = [], None
                 try:
+                    # Around the read alone: a slow listener is not an idle model.
                     async with asyncio.timeout(self._idle_timeout):
                         chunks = await anext(reads, None)
+                    if chunks is None:
+                        return decoder.finish()
+                    for chunk in chunks:
+                        pieces.append(decoder.feed(chunk))
                 except TimeoutError:
-                    raise ModelTimeoutError(
-                        f"sent nothing for {self._idle_timeout:g} seconds", retryable=True
-                    ) from None
-                if chunks is None:
-                    return
-                for chunk in chunks:
-                    text, thinking = decoder.feed(chunk)
+                    cause = f"sent nothing for {self._idle_timeout:g} seconds"
+                    return ModelTimeoutError(cause, retryable=True)
+                except ModelError as error:
+                    failure = error
+                for text, thinking in pieces:
                     if on_delta and (text or thinking):
                         await on_delta(text, thinking)
+                if failure:
+                    return failure
 
     def _explain(self, error: ModelError, request: ModelRequest) -> ModelError:
         text = str(error)

@@ -79,7 +79,7 @@ class SkillBox:
         self._cache = SkillCache(cache_bytes)
         self._access = Access(self._library, self._cache, skill_filter)
         self._execution = CodeExecution(self._access)
-        self._loader = Loader(self._access, self._execution.stage_if_enabled)
+        self._loader = Loader(self._access, self.toolkit, self._execution.stage_if_enabled)
         self._buses: weakref.WeakSet[EventBus] = weakref.WeakSet()
         self._watch_interval = watch_interval
         self._watcher: asyncio.Task[None] | None = None

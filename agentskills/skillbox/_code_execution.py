@@ -36,7 +36,7 @@ class CodeExecution:
         for tool in self.tools:
             if isinstance(tool, ShellCommandTool) and self._opened is None:
                 self._opened = AsyncExitStack()
-                await self._opened.enter_async_context(await tool._choice.get())
+                await self._opened.enter_async_context(await tool._chosen_sandbox())
 
     async def aclose(self) -> None:
         opened, self._opened = self._opened, None

@@ -6,7 +6,6 @@ from agentskills.bus import EventBus
 from agentskills.errors import AgentSkillsError
 from agentskills.events import PostActingEvent, PreActingEvent, PreCallEvent, PreReasoningEvent
 from agentskills.messages import Message, TextBlock
-from agentskills.skillbox import _pages
 from agentskills.skillbox._access import GROUP_PREFIX
 from agentskills.skillbox._box import SkillBox
 from agentskills.skillbox._catalogue import LOAD_TOOL
@@ -101,10 +100,11 @@ class SkillHook:
             if name in call.read_by_model:
                 continue
             try:
-                text = _pages.instructions(await self._access.fetch(entry, event.session))
+                skill = await self._access.fetch(entry, event.session)
             except AgentSkillsError as error:
                 _logger.warning("The instructions of %s are left out: %s", name, error)
                 continue
+            text = self.box._loader.instructions(entry, skill)
             if not is_in_context(text, event.messages):
                 missing.append(TextBlock(text))
         return missing

@@ -4,23 +4,28 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
 from agentskills._text import listing
+from agentskills.bundle import AgentSkill
 from agentskills.bundle._paths import SKILL_FILE, is_skill_file
 from agentskills.errors import AgentSkillsError, SkillNotFoundError, ToolError
 from agentskills.events import SkillActivatedEvent
+from agentskills.execution._shell import SHELL_TOOL
 from agentskills.messages import Message
 from agentskills.sessions import Session
 from agentskills.skillbox import _pages
-from agentskills.skillbox._access import Access
+from agentskills.skillbox._access import GROUP_PREFIX, Access
 from agentskills.skillbox._catalogue import LOAD_TOOL
 from agentskills.skillbox._snapshot import Entry
-from agentskills.tools import Tool, ToolContext
+from agentskills.tools import Tool, ToolContext, Toolkit
+
+_SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".sh")
 
 
 class Loader:
     def __init__(
-        self, access: Access, stage: Callable[[Entry, Session], Awaitable[object]]
+        self, access: Access, toolkit: Toolkit, stage: Callable[[Entry, Session], Awaitable[object]]
     ) -> None:
         self._access = access
+        self._toolkit = toolkit
         self._stage = stage
         # It pages its results itself, whatever the toolkit's cap.
         self.tool = Tool(self._load, name=LOAD_TOOL, max_result_chars=4 * _pages.PAGE_CHARS)
@@ -57,7 +62,7 @@ class Loader:
         path = path.removeprefix("./").lstrip("/") or SKILL_FILE
         call = access.call(session)
         if is_skill_file(path):
-            text = _pages.instructions(skill, page)
+            text = self.instructions(entry, skill, page)
             if call.request and is_in_context(text, call.request.messages):
                 text = f"{skill.skill_id} is loaded. Its instructions are above: follow them."
             if page == 1:
@@ -69,6 +74,15 @@ class Loader:
         if access.activate(entry.summary.name, session):
             await context.publish(SkillActivatedEvent(session, skill))
         return text
+
+    def instructions(self, entry: Entry, skill: AgentSkill, page: int = 1) -> str:
+        groups = (GROUP_PREFIX + entry.summary.name, GROUP_PREFIX + entry.summary.skill_id)
+        names = [tool.name for group in groups for tool in self._toolkit.tools_in(group)]
+        # Published skills say "run this", and leave the model to find the tool for it.
+        if SHELL_TOOL in self._toolkit and any(p.endswith(_SCRIPTS) for p in skill.resources):
+            names.append(SHELL_TOOL)
+        tools = f"\n\nTools for this skill: {listing(names)}" if names else ""
+        return _pages.instructions(skill, page) + tools
 
 
 def is_in_context(text: str, messages: Iterable[Message]) -> bool:

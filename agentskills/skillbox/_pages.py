@@ -4,6 +4,7 @@ from agentskills._text import listing
 from agentskills.bundle import AgentSkill
 from agentskills.bundle._paths import SKILL_FILE
 from agentskills.errors import ToolError
+from agentskills.skillbox._catalogue import LOAD_TOOL
 
 PAGE_CHARS = 30_000
 _MAX_FILES_LISTED = 50
@@ -23,7 +24,9 @@ def resource(skill: AgentSkill, path: str, page: int) -> str:
         # With more files than fit in a list, naming a folder shows the ones in it.
         inside = [known for known in skill.resources if known.startswith(f"{path.rstrip('/')}/")]
         valid = listing(inside or [SKILL_FILE, *skill.resources], _MAX_FILES_LISTED)
-        raise ToolError(f"{skill.name} has no file {path!r}. Valid paths: {valid}")
+        raise ToolError(
+            f"{skill.name} has no file {path!r}. Call {LOAD_TOOL} again. Valid paths: {valid}"
+        )
     try:
         text = content.decode("utf-8-sig")
     except UnicodeDecodeError:

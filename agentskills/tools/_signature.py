@@ -7,7 +7,7 @@ from types import UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
 import docstring_parser
-from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
+from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 
@@ -15,6 +15,12 @@ from agentskills.errors import ConfigurationError, ToolError
 from agentskills.tools._context import ToolContext
 
 _MAX_PROBLEMS_SHOWN = 10
+
+
+class _Arguments(BaseModel):
+    # Defining the first model makes pydantic search the disk for plugins. Let that be at import,
+    # not in whichever coroutine builds the first toolkit.
+    pass
 
 
 class _SchemaWithoutTitles(GenerateJsonSchema):
@@ -81,7 +87,7 @@ class Signature:
                 if docs.get(name) and not FieldInfo.from_annotation(hint).description:
                     hint = Annotated[hint, Field(description=docs[name])]
                 fields[field] = (Annotated[hint, Field(alias=name)], default)
-        return create_model("Arguments", __config__=config, **fields)
+        return create_model("Arguments", __base__=_Arguments, __config__=config, **fields)
 
 
 def unwrap_partial(function: Callable[..., Any]) -> Callable[..., Any]:

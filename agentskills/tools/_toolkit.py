@@ -66,6 +66,9 @@ class Toolkit:
     def groups_of(self, name: str) -> list[str]:
         return sorted(group for group in self._groups.get(name, ()) if group is not None)
 
+    def tools_in(self, group: str) -> list[Tool]:
+        return list(self._members.get(group, {}).values())
+
     def available(self, session: Session) -> list[Tool]:
         """The tools that this session is offered, in a stable order."""
         tools = dict(self._members[None])

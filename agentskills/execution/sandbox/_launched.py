@@ -6,14 +6,14 @@ import json
 import os
 import socket
 import sys
-from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from agentskills._concurrency import SharedResource, run_together, uninterrupted
-from agentskills._process import child_process
+from agentskills._concurrency import LoopResource, run_together, uninterrupted
+from agentskills._process import ChildProcess
 from agentskills.errors import SandboxUnavailableError
 from agentskills.execution.sandbox._base import OutputHandler, Policy, Sandbox
 
@@ -26,17 +26,19 @@ class LaunchedSandbox(Sandbox):
     """The launcher sets the limits and ends the process tree; subclasses add the confinement."""
 
     def __init__(self) -> None:
-        self._launcher = SharedResource(_start_launcher)
-        self._holds: list[AsyncExitStack] = []
+        self._launcher = LoopResource(_start_launcher)
 
     async def __aenter__(self) -> Self:
-        async with AsyncExitStack() as stack:
-            await stack.enter_async_context(self._launcher.use())
-            self._holds.append(stack.pop_all())
+        self._launcher.retain()
+        try:
+            await self._launcher.get()
+        except BaseException:
+            await self._launcher.release()
+            raise
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
-        await self._holds.pop().aclose()
+        await self._launcher.release()
 
     def _confinement(self, command: Sequence[str], policy: Policy) -> dict[str, Any]:
         """What to add to the launcher's job, or to replace in it."""
@@ -56,11 +58,12 @@ class LaunchedSandbox(Sandbox):
             **self._confinement(command, policy),
         }
         line = json.dumps(job, default=str).encode() + b"\n"
-        for _ in range(2):
-            async with self._launcher.use() as launcher:
+        async with self:
+            for _ in range(2):
+                launcher = await self._launcher.get()
                 with suppress(_LauncherGone):
                     return await _run_job(launcher, line, on_output)
-                await self._launcher.reset()
+                await self._launcher.aclose(only=launcher)
         raise SandboxUnavailableError(f"The launcher does not start under {sys.executable}.")
 
 
@@ -74,8 +77,7 @@ class _LauncherGone(Exception):
     """The job was not handed over, so it is safe to try again."""
 
 
-@asynccontextmanager
-async def _start_launcher() -> AsyncIterator[socket.socket]:
+async def _start_launcher() -> AsyncGenerator[socket.socket, None]:
     if sys.platform == "win32":
         raise SandboxUnavailableError("Scripts cannot run on Windows itself. Use WSL 2.")
     ours, theirs = socket.socketpair()
@@ -84,7 +86,7 @@ async def _start_launcher() -> AsyncIterator[socket.socket]:
         folder = str(Path(__file__).parent)
         command = [sys.executable, "-I", "-S", "-Xutf8", "-c", _BOOT, folder, str(theirs.fileno())]
         env = {k: v for k, v in os.environ.items() if k == "LD_LIBRARY_PATH"}
-        async with child_process(command, env=env, pass_fds=[theirs.fileno()]):
+        async with ChildProcess(command, env=env, pass_fds=[theirs.fileno()]):
             theirs.close()
             yield ours
 

@@ -3,17 +3,18 @@ import json
 import os
 import secrets
 import sys
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncGenerator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from anyio import to_thread
 
 from agentskills._concurrency import LoopResource
-from agentskills._process import child_process
+from agentskills._process import ChildProcess
 from agentskills.errors import MissingExtraError, ModelError
 from agentskills.models._base import ChatModel, DeltaHandler, ModelRequest, ModelResponse
+from agentskills.models._local.guidance import WAY_OUT, answering, guide
 from agentskills.models._openai_chat import OpenAIChatModel
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
@@ -53,17 +54,22 @@ class LocalModel(ChatModel):
     ) -> ModelResponse:
         client = await self._server.get()
         try:
-            return await client.generate(request, on_delta)
+            if self.name != DEFAULT_MODEL:
+                return await client.generate(request, on_delta)
+            response = await client.generate(guide(request), on_delta)
+            if any(getattr(block, "name", None) == WAY_OUT for block in response.content):
+                answer = await client.generate(answering(request), on_delta)
+                return replace(answer, usage=response.usage + answer.usage)
+            return response
         except ModelError as error:
             if error.retryable and error.status is None:  # It died or hangs: start it anew.
-                await self.aclose()
+                await self._server.aclose(only=client)
             raise
 
     async def aclose(self) -> None:
         await self._server.aclose()
 
-    @asynccontextmanager
-    async def _serve(self) -> AsyncIterator[ChatModel]:
+    async def _serve(self) -> AsyncGenerator[ChatModel, None]:
         if not await to_thread.run_sync(importlib.util.find_spec, "xllamacpp"):
             raise MissingExtraError("The embedded model", "local")
         template = None
@@ -73,7 +79,7 @@ class LocalModel(ChatModel):
         key = secrets.token_hex(16)
         launch = {**self._launch, "api_key": key, "chat_template": template}
         command = [sys.executable, "-P", "-m", f"{__package__}.server"]
-        async with child_process(command) as process:
+        async with ChildProcess(command) as process:
             assert process.stdin and process.stdout
             process.stdin.write(json.dumps(launch).encode() + b"\n")
             report = json.loads(await process.stdout.readline() or '{"error": "it crashed"}')
@@ -84,6 +90,8 @@ class LocalModel(ChatModel):
                 self.name,
                 base_url=f"{report['address']}/v1",
                 api_key=key,
+                # llama.cpp drops a connection after a stream without saying so.
+                headers={"Connection": "close"},
                 max_retries=0,
                 idle_timeout=_IDLE_SECONDS,
                 **self._settings,

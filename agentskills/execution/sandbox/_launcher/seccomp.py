@@ -25,7 +25,7 @@ _SHARED_WITH_HOST = """ioprio_set migrate_pages move_pages mq_open mq_unlink msg
 _ON_ANY_PROCESS = "prlimit64 sched_setaffinity sched_setattr sched_setparam sched_setscheduler"
 _METADATA = """chmod chown fchmod fchmodat fchmodat2 fchown fchownat file_setattr fremovexattr
     fsetxattr futimesat lchown lremovexattr lsetxattr removexattr removexattrat setxattr setxattrat
-    utime utimensat utimes"""
+    utime utimes"""
 _SIGNALS = "kill rt_sigqueueinfo rt_tgsigqueueinfo tgkill tkill"
 _SET_FILE_FLAGS = (0x40086602, 0x40046602, 0x401C5820, 0x40087602, 0x40806685)
 _SET_SIGNAL_OWNER_IOCTL, _SET_SIGNAL_OWNER_FCNTL = (0x8901, 0x8902), (8, 15)
@@ -54,6 +54,9 @@ def compile_filter(
         program += _rule(_SHARED_WITH_HOST, [_op(_RETURN, _DENY)])
         program += _rule(_ON_ANY_PROCESS, _by_argument(0, [0], _ALLOW, _DENY))
     if pretend:
+        # Except "now" on a path: `Path.touch` takes success there to mean that the file exists.
+        is_now = [_op(_LOAD, 32), _op(_IF_EQUAL, 0, 1), _op(_RETURN, _PRETEND)]
+        program += _rule("utimensat", [*is_now, *_by_argument(1, [0], _PRETEND, _DENY)])
         program += _rule(_METADATA, [_op(_RETURN, _PRETEND)])
     if guard_signals:
         program += _rule(_SIGNALS, [_op(_RETURN, _ASK_SUPERVISOR)])

@@ -1,0 +1,44 @@
+import os
+
+import pytest
+from blockbuster import blockbuster_ctx
+from hypothesis import HealthCheck, settings
+
+from tests.support.provider import Provider
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(autouse=True)
+def blockbuster():
+    """Fails on a blocking call in the event loop, if our code is anywhere on the stack."""
+    with blockbuster_ctx("agentskills") as guard:
+        for function in guard.functions.values():
+            function.can_block_in("_side_loop.py", "pump")  # litellm, on a loop of its own.
+        yield guard
+
+
+@pytest.fixture(autouse=True)
+def clean_environment(request, monkeypatch, tmp_path_factory):
+    """No test may reach a real provider or the developer's own settings."""
+    if request.node.get_closest_marker("live"):
+        return
+    for name in list(os.environ):
+        ours = name.startswith("AGENTSKILLS_") and not name.startswith("AGENTSKILLS_TEST_")
+        if ours or name.startswith(("OPENAI_", "ANTHROPIC_")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("AGENTSKILLS_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture
+def provider():
+    with Provider() as running:
+        yield running

@@ -1,0 +1,44 @@
+import inspect
+import pickle
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+
+from agentskills import Message, errors
+from agentskills.messages import ImageBlock, ToolUseBlock
+from tests.support.helpers import wire
+
+
+def test_importing_and_building_an_agent_loads_no_heavy_library():
+    program = """
+import sys
+from agentskills import ReActAgent
+from agentskills.models import LocalModel, OpenAIChatModel
+import agentskills.repositories
+ReActAgent(model="openai/x"), OpenAIChatModel("x"), LocalModel()
+print([name for name in ("litellm", "aiohttp", "numpy", "rich", "typer") if name in sys.modules])
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"
+
+
+def test_every_error_derives_from_ours_and_is_in_the_drawn_tree():
+    for name, error in inspect.getmembers(errors, inspect.isclass):
+        assert issubclass(error, errors.AgentSkillsError)
+        assert name in errors.__doc__
+
+
+def test_a_message_refuses_blocks_that_its_role_cannot_carry():
+    assert Message("user", [ImageBlock("https://example.com/a.png")]).text == ""
+    with pytest.raises(errors.ConfigurationError, match="user message cannot hold a ToolUseBlock"):
+        Message("user", [ToolUseBlock("1", "f")])
+    with pytest.raises(errors.ConfigurationError, match="role"):
+        Message("robot", "hi")
+
+
+def test_a_changed_copy_of_a_message_is_encoded_anew():
+    message = Message("user", "secret")
+    wire([message])
+    assert wire([replace(message, content="redacted")])[0]["content"] == "redacted"
+    assert pickle.loads(pickle.dumps(message)) == message
