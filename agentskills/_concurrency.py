@@ -76,7 +76,8 @@ async def run_together(
 
     tasks = [asyncio.create_task(run(job)) for job in jobs]
     try:
-        await asyncio.wait(tasks, return_when=asyncio.FIRST_EXCEPTION)
+        if tasks:
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_EXCEPTION)
     finally:
         await cancel_and_join(tasks)
     if failures:

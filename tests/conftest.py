@@ -23,6 +23,9 @@ def blockbuster():
     with blockbuster_ctx("agentskills") as guard:
         for function in guard.functions.values():
             function.can_block_in("_side_loop.py", "pump")  # litellm, on a loop of its own.
+            # Tests' own set-up, which calls our code or is called by it.
+            function.can_block_in("tests/repositories/conftest.py", "commit")
+            function.can_block_in("tests/repositories/test_contract.py", "create")
         yield guard
 
 

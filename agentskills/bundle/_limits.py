@@ -10,6 +10,7 @@ MAX_NAME_CHARS = 255
 MAX_PATH_CHARS = 500
 MAX_FILES = 2_000
 MAX_TOTAL_BYTES = 64 * 2**20
+MAX_ZIP_BYTES = 72 * 2**20  # Room for a full skill that does not compress.
 
 
 def check_size(files: int, total_bytes: int) -> None:

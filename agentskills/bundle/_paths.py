@@ -26,6 +26,12 @@ def is_skill_file(name: str) -> bool:
     return name.lower() == "skill.md"
 
 
+def folder_name_for(name: str) -> str:
+    """A skill's name, made safe as the name of a folder."""
+    safe = re.sub(r"[^\w-]+", "-", name).strip("-").encode()[:200].decode(errors="ignore")
+    return f"{safe}-skill".lstrip("-") if not safe or is_clutter(safe) else safe
+
+
 def clean_path(path: str) -> str:
     """`path` with single forward slashes, if it stays inside the skill."""
     slashed = require_text(path, "file name").replace("\\", "/")

@@ -4,17 +4,29 @@ import hashlib
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from pathlib import Path
+from typing import IO, Any, ClassVar, Self
 
-from agentskills.bundle import _front_matter, _yaml
+from agentskills.bundle import _front_matter, _yaml, _zip
 from agentskills.bundle._diagnostic import Diagnostic, reading
 from agentskills.bundle._folder import SkillFolder
-from agentskills.bundle._limits import check_markdown_size
+from agentskills.bundle._limits import MAX_ZIP_BYTES, check_markdown_size
 from agentskills.bundle._metadata import freeze_metadata, require_text
-from agentskills.bundle._paths import SKILL_FILE, freeze_resources, is_skill_file
+from agentskills.bundle._paths import SKILL_FILE, folder_name_for, freeze_resources, is_skill_file
+from agentskills.bundle._specification import violations
 from agentskills.bundle._summary import Described, SkillSummary
+
+
+@dataclass(frozen=True, slots=True)
+class _Provenance:
+    """How a skill was written. It is no part of the skill's value."""
+
+    file: str | None = None
+    folder: str | None = None
+    lines: Mapping[str, int] = field(default_factory=dict)
+    warnings: tuple[Diagnostic, ...] = ()
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -36,6 +48,7 @@ class AgentSkill(Described):
     resources: Mapping[str, bytes]
     metadata: Mapping[str, Any]
     source: str
+    _provenance: ClassVar[_Provenance] = _Provenance()
 
     def __init__(
         self,
@@ -68,7 +81,7 @@ class AgentSkill(Described):
     ) -> Self:
         """Read the text of a SKILL.md."""
         parsed = _front_matter.parse(require_text(text, "text"))
-        return cls._from_parsed(parsed, resources, source, None)
+        return cls._from_parsed(parsed, resources, source)
 
     @classmethod
     def from_directory(cls, path: str | os.PathLike[str], source: str = "custom") -> Self:
@@ -83,7 +96,33 @@ class AgentSkill(Described):
             text = _front_matter.decode(files.pop(SKILL_FILE))
             parsed = _front_matter.parse(text, os.path.basename(folder))
             parsed.warnings.extend(scan.warnings)
-            return cls._from_parsed(parsed, files, source, file)
+            return cls._from_parsed(parsed, files, source, file, os.path.basename(folder))
+
+    @classmethod
+    def from_zip(
+        cls,
+        file: str | os.PathLike[str] | bytes | IO[bytes],
+        source: str = "custom",
+        *,
+        encoding: str | None = None,
+    ) -> Self:
+        """Read a ZIP or `.skill` file: by path, as bytes or from an open file. This blocks.
+
+        Args:
+            encoding: Of the file names, if they are not UTF-8: "gbk" for Chinese Windows.
+        """
+        path = os.fspath(file) if isinstance(file, str | os.PathLike) else None
+        with reading(path or "the ZIP"):
+            unpacked = _zip.unpack(_read_bounded(file), encoding)
+        with reading(place := f"{path}/{SKILL_FILE}" if path else SKILL_FILE):
+            text = _front_matter.decode(unpacked.files.pop(SKILL_FILE))
+            parsed = _front_matter.parse(text, unpacked.folder_name or Path(path or "").stem)
+            parsed.warnings.extend(unpacked.warnings)
+            return cls._from_parsed(parsed, unpacked.files, source, place, unpacked.folder_name)
+
+    def to_zip(self) -> bytes:
+        """A ZIP with the skill in one top folder."""
+        return _zip.pack(folder_name_for(self.name), self._files())
 
     def to_markdown(self) -> str:
         """The text of SKILL.md."""
@@ -92,7 +131,16 @@ class AgentSkill(Described):
     @property
     def diagnostics(self) -> tuple[Diagnostic, ...]:
         """The warnings from reading this skill."""
-        return tuple(self.__dict__.get("_diagnostics", ()))
+        return self._provenance.warnings
+
+    def validate(self) -> list[Diagnostic]:
+        """Each way in which the skill, as it was written, breaks the Agent Skills specification."""
+        read = self._provenance
+        broken = [
+            Diagnostic(cause, remedy, read.file, read.lines.get(key))
+            for key, cause, remedy in violations(self.metadata, read.folder)
+        ]
+        return [replace(found, severity="error") for found in (*read.warnings, *broken)]
 
     @cached_property
     def digest(self) -> str:
@@ -127,14 +175,28 @@ class AgentSkill(Described):
         parsed: _front_matter.ParsedMarkdown,
         resources: Mapping[str, bytes | str] | None,
         source: str,
-        file: str | None,
+        file: str | None = None,
+        folder: str | None = None,
     ) -> Self:
         metadata = parsed.metadata
         skill = cls(
             metadata["name"], metadata["description"], parsed.body, resources, metadata, source
         )
-        skill.__dict__["_diagnostics"] = [replace(w, file=w.file or file) for w in parsed.warnings]
+        warnings = tuple(replace(warning, file=warning.file or file) for warning in parsed.warnings)
+        skill.__dict__["_provenance"] = _Provenance(file, folder, parsed.lines, warnings)
         return skill
+
+
+def _read_bounded(file: str | os.PathLike[str] | bytes | IO[bytes]) -> bytes:
+    if isinstance(file, str | os.PathLike):
+        with open(os.path.expanduser(file), "rb") as opened:
+            return _read_bounded(opened)
+    if isinstance(file, bytes | bytearray | memoryview):
+        return bytes(file)
+    data = bytearray()
+    while len(data) <= MAX_ZIP_BYTES and (piece := file.read(2**20)):
+        data += piece
+    return bytes(data)
 
 
 class SkillBuilder:

@@ -14,14 +14,12 @@ from typing import Any, Literal
 from agentskills.agent import ReActAgent
 from agentskills.cli._terminal import note
 from agentskills.errors import ConfigurationError, MissingExtraError, SandboxUnavailableError
-from agentskills.events import PreReasoningEvent
 from agentskills.execution import ShellCommandTool
 from agentskills.execution.sandbox import find_sandbox
 from agentskills.models import ChatModel, LiteLLMModel, LocalModel, OpenAIChatModel
-from agentskills.repositories import AgentSkillRepository, FileSystemSkillRepository
+from agentskills.repositories import AgentSkillRepository, open_repository
 from agentskills.skillbox import SkillBox
-from agentskills.skillbox._catalogue import LOAD_TOOL
-from agentskills.tools import Tool, Toolkit
+from agentskills.tools import Toolkit
 
 
 def build_agent(
@@ -35,33 +33,14 @@ def build_agent(
     activation: Literal["call", "session"] = "call",
 ) -> ReActAgent:
     # No watcher: the loop stands still at the prompt, so `chat` refreshes before each turn.
-    box = SkillBox(repositories=_repositories(skills), activation=activation, watch_interval=None)
+    box = SkillBox(repositories=_repositories(skills), activation=activation, watch=False)
     for reference in tools or _from_environment("AGENTSKILLS_TOOLS"):
         _add_tools(box, _import(reference))
     plugins = [_plugin(_import(ref)) for ref in hooks or _from_environment("AGENTSKILLS_HOOK")]
     chat_model = _model(model, base_url)
-    agent = ReActAgent(model=chat_model, skill_box=box, hooks=plugins, max_iters=max_iters)
-    # Each further tool slows a small model down and misleads it.
-    is_small = isinstance(chat_model, LocalModel)
-    _enable_execution(box, work_dir, file_tools=not is_small)
-    if is_small:
-        agent.bus.subscribe(PreReasoningEvent, _skill_first)
-    return agent
-
-
-def _skill_first(event: PreReasoningEvent) -> None:
-    """Until a skill is loaded, offer no shell and no path: a small model would guess at both."""
-    if not event.session.active_skills:
-        event.tools = [
-            _only_skill_id(tool) if tool.name == LOAD_TOOL else tool
-            for tool in event.tools
-            if not isinstance(tool, ShellCommandTool)
-        ]
-
-
-def _only_skill_id(tool: Tool) -> Tool:
-    properties = {"skillId": tool.parameters["properties"]["skillId"]}
-    return tool.with_parameters({**tool.parameters, "properties": properties})
+    # Each further tool slows the embedded model down and misleads it.
+    _enable_execution(box, work_dir, file_tools=not isinstance(chat_model, LocalModel))
+    return ReActAgent(model=chat_model, skill_box=box, hooks=plugins, max_iters=max_iters)
 
 
 def _from_environment(name: str) -> list[str]:
@@ -78,7 +57,7 @@ def _repositories(given: list[str] | None) -> list[AgentSkillRepository]:
     if not given:
         defaults = dict.fromkeys([Path.home() / ".agents/skills", Path.cwd() / ".agents/skills"])
         given = [str(folder) for folder in defaults if folder.is_dir()]
-    return [FileSystemSkillRepository(address) for address in given if address]
+    return [open_repository(address) for address in given if address]
 
 
 def _model(name: str | None, base_url: str | None) -> ChatModel:

@@ -6,13 +6,32 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from agentskills.cli import _chat, _run
+from agentskills.cli import (
+    _chat,
+    _copy,
+    _doctor,
+    _list,
+    _new,
+    _pack,
+    _remove,
+    _run,
+    _show,
+    _validate,
+)
 from agentskills.cli._terminal import note
 from agentskills.errors import AgentSkillsError
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 app.command()(_run.run)
 app.command()(_chat.chat)
+app.command("list")(_list.list_skills)
+app.command()(_show.show)
+app.command()(_validate.validate)
+app.command()(_new.new)
+app.command()(_pack.pack)
+app.command()(_copy.copy)
+app.command()(_remove.remove)
+app.command()(_doctor.doctor)
 
 
 def _print_version(asked: bool) -> None:

@@ -9,9 +9,9 @@ Skills = Annotated[
     list[str] | None,
     Option(
         "--skills",
-        metavar="FOLDER",
-        help="Where skills are; repeatable, and a later one overrides. Default: .agents/skills in "
-        "the home folder and here. (AGENTSKILLS_SKILLS)",
+        metavar="ADDRESS",
+        help="A folder or a repository's address; repeatable, and a later one overrides. Default: "
+        ".agents/skills in the home folder and here. (AGENTSKILLS_SKILLS)",
     ),
 ]
 Model = Annotated[

@@ -42,8 +42,9 @@ async def iterate_aside(items: AsyncGenerator[T, None]) -> AsyncGenerator[list[T
         if not task.cancelled():
             task.exception()  # Marks it as seen, for a reader who has left.
         with suppress(RuntimeError):  # The home loop has closed.
-            home.call_soon_threadsafe(lambda: (ended.set_result(None), arrived.set()))
+            home.call_soon_threadsafe(ended.set_result, None)
 
+    ended.add_done_callback(lambda _: arrived.set())
     side.call_soon_threadsafe(start)
     try:
         while queue or not ended.done():

@@ -18,10 +18,12 @@ class AgentSkillRepository(ABC):
     Attributes:
         source: The second part of its skills' ids.
         diagnostics: What the latest listing skipped or took leniently.
+        poll_interval: The seconds that a box waits between listings; None if nothing can change.
     """
 
     source: str
     diagnostics: Sequence[Diagnostic] = ()
+    poll_interval: float | None = 2
 
     @abstractmethod
     async def list_summaries(self) -> list[SkillSummary]:

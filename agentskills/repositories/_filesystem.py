@@ -1,5 +1,4 @@
 import os
-import re
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -9,7 +8,7 @@ from anyio import to_thread
 
 from agentskills.bundle import AgentSkill, SkillSummary
 from agentskills.bundle._folder import SkillFolder, write_folder
-from agentskills.bundle._paths import is_skill_file
+from agentskills.bundle._paths import folder_name_for, is_skill_file
 from agentskills.errors import RepositoryError
 from agentskills.repositories._base import (
     AgentSkillRepository,
@@ -28,6 +27,8 @@ class FileSystemSkillRepository(AgentSkillRepository):
         self, path: str | os.PathLike[str], *, read_only: bool = False, source: str = "filesystem"
     ) -> None:
         self.path = Path(os.path.expanduser(path))
+        if is_skill_file(self.path.name):
+            self.path = self.path.parent
         self.read_only = read_only
         self.source = source
         self._known_index: FolderIndex | None = None
@@ -70,6 +71,8 @@ class FileSystemSkillRepository(AgentSkillRepository):
                 known = folders.get(skill.name)
                 targets.append(self._own(known) if known else self._place(skill, targets))
                 write_folder(new := scratch / str(number), skill._files())
+                if known and os.path.isfile(secrets := f"{known}/.env"):
+                    shutil.copy(secrets, new)  # No skill holds it, so no save may lose it.
                 flush(new, *new.rglob("*"))
             # Only now, with all of them written, does anything change.
             for number, target in enumerate(targets):
@@ -116,7 +119,7 @@ class FileSystemSkillRepository(AgentSkillRepository):
     def _place(self, skill: AgentSkill, planned: list[Path]) -> Path:
         """A folder for a new skill: its name, made safe, with a number if something has that."""
         root = Path(self._index.root)
-        stem = re.sub(r"[^\w.-]+", "-", skill.name).strip(".-")[:60] or "skill"
+        stem = folder_name_for(skill.name)
         target, number = root / stem, 1
         while os.path.lexists(target) or target in planned or not may_hold_skills(target.name):
             target = root / f"{stem}-{(number := number + 1)}"

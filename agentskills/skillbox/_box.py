@@ -37,7 +37,8 @@ class SkillBox:
         activation: How long a loaded skill stays active: for the "call" or for the "session".
         skill_filter: Whether a session may use a skill. Asked for each skill as a call begins.
         catalogue_metadata: False limits the catalogue to names and descriptions.
-        watch_interval: Seconds between looks at the repositories while open, or None for never.
+        watch: Whether to look for changes in the repositories while the box is open.
+        watch_interval: The seconds between looks. Defaults to each repository's own.
         cache_bytes: How much of the repositories' skills to keep in memory.
     """
 
@@ -49,7 +50,8 @@ class SkillBox:
         activation: Literal["call", "session"] = "call",
         skill_filter: SkillFilter | None = None,
         catalogue_metadata: bool = True,
-        watch_interval: float | None = 2,
+        watch: bool = True,
+        watch_interval: float | None = None,
         cache_bytes: int = 128 * 2**20,
     ) -> None:
         self.toolkit = toolkit or Toolkit()
@@ -81,6 +83,7 @@ class SkillBox:
         self._execution = CodeExecution(self._access)
         self._loader = Loader(self._access, self.toolkit, self._execution.stage_if_enabled)
         self._buses: weakref.WeakSet[EventBus] = weakref.WeakSet()
+        self._watch = watch
         self._watch_interval = watch_interval
         self._watcher: asyncio.Task[None] | None = None
         self._users = 0
@@ -213,7 +216,7 @@ class SkillBox:
         except BaseException:
             await self.__aexit__()
             raise
-        if self._watcher is None and self._watch_interval and self.repositories:
+        if self._watcher is None and self._watch and self.repositories:
             self._watcher = asyncio.create_task(self._library.watch(self._watch_interval))
         return self
 

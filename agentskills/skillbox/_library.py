@@ -81,16 +81,15 @@ class Library:
 
     async def refresh(self, *, only_unread: bool = False) -> None:
         """Raises for a repository that has never been read, as there is nothing to fall back on."""
-        if self._shelves:
-            await run_together([partial(self._read, shelf, only_unread) for shelf in self._shelves])
+        await run_together([partial(self._read, shelf, only_unread) for shelf in self._shelves])
         for shelf in self._shelves:
             if shelf.failure and shelf.entries is None:
                 raise shelf.failure
 
-    async def watch(self, interval: float) -> None:
+    async def watch(self, override: float | None) -> None:
         """Poll each repository by itself, so a slow one holds up no other."""
 
-        async def poll(shelf: _Shelf) -> None:
+        async def poll(shelf: _Shelf, interval: float) -> None:
             rest = interval
             while True:
                 await asyncio.sleep(rest)
@@ -99,7 +98,8 @@ class Library:
                 busy = 0 if shelf.failure else time.monotonic() - started
                 rest = max(interval, busy * _REST_FACTOR)
 
-        await run_together([partial(poll, shelf) for shelf in self._shelves])
+        intervals = [(shelf, override or shelf.repository.poll_interval) for shelf in self._shelves]
+        await run_together([partial(poll, shelf, every) for shelf, every in intervals if every])
 
     async def _read(self, shelf: _Shelf, only_unread: bool) -> None:
         earlier_failure = shelf.failure

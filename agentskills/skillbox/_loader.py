@@ -65,6 +65,7 @@ class Loader:
             text = self.instructions(entry, skill, page)
             if call.request and is_in_context(text, call.request.messages):
                 text = f"{skill.skill_id} is loaded. Its instructions are above: follow them."
+                text += self._tools_note(entry, skill)
             if page == 1:
                 call.read_by_model.add(skill.name)
         else:
@@ -76,13 +77,15 @@ class Loader:
         return text
 
     def instructions(self, entry: Entry, skill: AgentSkill, page: int = 1) -> str:
+        return _pages.instructions(skill, page) + self._tools_note(entry, skill)
+
+    def _tools_note(self, entry: Entry, skill: AgentSkill) -> str:
         groups = (GROUP_PREFIX + entry.summary.name, GROUP_PREFIX + entry.summary.skill_id)
         names = [tool.name for group in groups for tool in self._toolkit.tools_in(group)]
         # Published skills say "run this", and leave the model to find the tool for it.
         if SHELL_TOOL in self._toolkit and any(p.endswith(_SCRIPTS) for p in skill.resources):
             names.append(SHELL_TOOL)
-        tools = f"\n\nTools for this skill: {listing(names)}" if names else ""
-        return _pages.instructions(skill, page) + tools
+        return f"\n\nTools for this skill: {listing(names)}" if names else ""
 
 
 def is_in_context(text: str, messages: Iterable[Message]) -> bool:

@@ -17,6 +17,10 @@ from agentskills.execution.sandbox._landlock import LandlockSandbox
 from agentskills.execution.sandbox._seatbelt import SeatbeltSandbox
 from agentskills.execution.sandbox._system import readable_paths, search_path
 
+REMEDY = (
+    "Use Linux 6.2 or later with Landlock, or install bubblewrap. For scripts that you trust, "
+    "there is ShellCommandTool(sandbox=NoSandbox())."
+)
 # It touches only what the probe set up: a canary file, a loopback port, and signal 0, a no-op.
 _PROBE = """
 import _socket, os, sys
@@ -114,7 +118,4 @@ async def find_sandbox() -> Sandbox:
             if guarantees.sufficient:
                 return sandbox
             causes.append(f"{sandbox.name}: it achieved only {guarantees}")
-    raise SandboxUnavailableError(
-        f"No sandbox works here ({'; '.join(causes)}). Use Linux 6.2 or later with Landlock, or "
-        "install bubblewrap. For scripts that you trust, pass sandbox=NoSandbox()."
-    )
+    raise SandboxUnavailableError(f"No sandbox works here ({'; '.join(causes)}). {REMEDY}")

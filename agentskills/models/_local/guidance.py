@@ -1,11 +1,13 @@
-"""Making up for what the default model cannot decide: whether to go on or to answer.
+"""Making up for what the default model cannot decide by itself.
 
-Shown any tool, it calls one, again and again. So after a tool's result, it is shown only the tools
-that the result names, and must call one; if the result names none, it is shown none, and answers.
+Shown any tool, it calls one, again and again, and guesses at every optional argument. So it first
+chooses a skill, or none. After a tool's result, it is shown only the tools that the result names,
+and must call one; if the result names none, it is shown none, and answers.
 """
 
 import functools
 import re
+from collections.abc import Sequence
 from itertools import takewhile
 
 from agentskills.messages import Message, TextBlock
@@ -30,7 +32,9 @@ def guide(request: ModelRequest) -> ModelRequest:
         return request
     if request.messages[-1].role != "tool":
         settings = {**request.settings, "parallel_tool_calls": False}
-        return ModelRequest(request.messages, [*request.tools, _way_out()], settings)
+        return ModelRequest(
+            request.messages, [*_first_choices(request.tools), _way_out()], settings
+        )
     turn = takewhile(lambda message: message.role != "user", reversed(request.messages))
     called = [call.name for message in turn for call in message.tool_calls]
     words = {
@@ -48,6 +52,15 @@ def guide(request: ModelRequest) -> ModelRequest:
         return answering(request)
     settings = {**request.settings, "tool_choice": "required", "parallel_tool_calls": False}
     return ModelRequest(request.messages, tools, settings)
+
+
+def _first_choices(tools: Sequence[Tool]) -> list[Tool]:
+    load = next((tool for tool in tools if tool.name == "load_skill_through_path"), None)
+    if load is None:
+        return list(tools)
+    only_the_id = {"skillId": load.parameters["properties"]["skillId"]}
+    others = [tool for tool in tools if tool.name not in (load.name, "execute_shell_command")]
+    return [load.with_parameters({**load.parameters, "properties": only_the_id}), *others]
 
 
 def answering(request: ModelRequest) -> ModelRequest:

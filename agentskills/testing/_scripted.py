@@ -1,5 +1,3 @@
-"""Stand-ins for your tests."""
-
 import inspect
 import itertools
 import json
@@ -12,8 +10,6 @@ from agentskills.messages import TextBlock, ThinkingBlock, ToolUseBlock, Usage
 from agentskills.models import ChatModel, DeltaHandler, ModelRequest, ModelResponse
 from agentskills.models._codec.decode import ResponseDecoder
 from agentskills.models._codec.encode import encode_prompt
-
-__all__ = ["ScriptedModel", "Turn", "load_skill", "tool_call"]
 
 _Part: TypeAlias = str | TextBlock | ThinkingBlock | ToolUseBlock
 Turn: TypeAlias = _Part | Sequence[_Part] | Exception

@@ -1,0 +1,31 @@
+"""The rules of the Agent Skills specification, which loading does not insist on."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+_FIELDS = ("name", "description", "license", "compatibility", "metadata", "allowed-tools")
+_MAX_CHARS = {"name": 64, "description": 1024, "compatibility": 500}
+
+
+def violations(metadata: Mapping[str, Any], folder: str | None) -> Iterator[tuple[str, str, str]]:
+    """The key, the cause and the remedy of each."""
+    name = metadata["name"]
+    if name != name.lower() or not all(part.isalnum() for part in name.split("-")):
+        remedy = "Use lower-case letters and digits, with single hyphens between them."
+        yield "name", f"The name {name!r} is not allowed.", remedy
+    if folder and folder != name:
+        yield "name", f"The name {name!r} is not its folder's, {folder!r}.", "Rename one."
+    for key, value in metadata.items():
+        if key not in _FIELDS:
+            yield key, f"The specification has no field {key}.", "Move it under metadata."
+        elif key == "metadata":
+            if not isinstance(value, dict) or not all(isinstance(v, str) for v in value.values()):
+                yield key, "metadata must map names to text.", "Quote numbers; flatten the rest."
+        elif not isinstance(value, str) or not value.strip():
+            yield key, f"{key} must be text.", "Write it on one line, with spaces between entries."
+        elif len(value) > _MAX_CHARS.get(key, len(value)):
+            yield (
+                key,
+                f"{key} has {len(value):,} characters.",
+                f"Shorten it to {_MAX_CHARS[key]:,}.",
+            )

@@ -1,0 +1,187 @@
+"""A shallow, bare clone in the cache, which several processes can share."""
+
+import asyncio
+import base64
+import hashlib
+import os
+import re
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import IO
+from urllib.parse import unquote, urlsplit
+
+from anyio import to_thread
+
+from agentskills._cache_folder import cache_folder
+from agentskills._process import ChildProcess
+from agentskills.errors import ConfigurationError, RepositoryError
+from agentskills.repositories._address import hide
+
+_WANTED = "refs/agentskills/wanted"
+_COMMIT = re.compile(r"[0-9a-f]{7,64}")
+# Files arrive as they were committed, and no filter program runs.
+_ATTRIBUTES = "* -text -filter -ident -working-tree-encoding\n"
+_NEVER_PROMPT = {
+    "GIT_TERMINAL_PROMPT": "0",
+    "GIT_ASKPASS": "",
+    "SSH_ASKPASS_REQUIRE": "never",
+    "GCM_INTERACTIVE": "never",
+    "LC_ALL": "C",
+}
+# Set when we run inside a git hook, where they would point at that repository.
+_OF_ANOTHER_REPOSITORY = re.compile(r"GIT_(.*DIR|.*DIRECTOR(Y|IES)|WORK_TREE|INDEX_FILE|NAMESPACE)")
+
+
+class Clone:
+    def __init__(self, url: str, ref: str | None, cache_dir: str | os.PathLike[str] | None) -> None:
+        self.url, self._credentials = _without_credentials(url)
+        if ref is not None and not re.fullmatch(r"[^\s:~^?*\[\\+-][^\s:~^?*\[\\]*", ref):
+            raise ConfigurationError("ref is the name of a branch or a tag, or a commit's hash.")
+        self.ref = ref
+        self._cache_dir = cache_dir
+        self._folder: Path | None = None
+
+    async def fetch(self) -> str:
+        """Bring the cache up to date. Returns the commit."""
+        with await self._lock() as lock:
+            if not await to_thread.run_sync(_make_ready, Path(lock.name).parent):
+                await self._git("init", "--quiet", "--bare", "--template=")
+            maybe_commit = self.ref and _COMMIT.fullmatch(self.ref)
+            cached = await self.cached_commit()
+            if cached and self.ref and maybe_commit and cached.startswith(self.ref):
+                return cached
+            fetch = ("fetch", "--quiet", "--no-tags", "--no-recurse-submodules")
+            try:
+                await self._git(
+                    *fetch, "--depth=1", "--", self.url, f"+{self.ref or 'HEAD'}:{_WANTED}"
+                )
+            except RepositoryError:
+                if not maybe_commit:
+                    raise
+                # A shortened hash, or a server that hands out commits only by branch or tag.
+                await self._git(
+                    *fetch, "--", self.url, "+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"
+                )
+                await self._git("update-ref", _WANTED, f"{self.ref}^{{commit}}")
+            return await self._resolve()
+
+    async def cached_commit(self) -> str | None:
+        try:
+            return await self._resolve()
+        except RepositoryError:
+            return None
+
+    async def check_out(self, commit: str, target: Path) -> dict[str, str]:
+        """Write the commit's files. Returns a hash of each folder's contents, by its path."""
+        env = {"GIT_INDEX_FILE": f"{target}.index", "GIT_WORK_TREE": str(target)}
+        await self._git("read-tree", commit, env=env)
+        await self._git("checkout-index", "--all", env=env)
+        listing = await self._git("ls-tree", "-r", "-d", "-z", commit)
+        rows = (row.partition("\t") for row in listing.split("\0") if row)
+        return {path: details.split()[2] for details, _, path in rows}
+
+    async def _resolve(self) -> str:
+        return (await self._git("rev-parse", "--verify", f"{_WANTED}^{{commit}}")).strip()
+
+    async def _lock(self) -> IO[bytes]:
+        path = await self._git_dir() / "agentskills-lock"
+        file = await to_thread.run_sync(lambda: path.open("ab"))
+        try:
+            while not _try_lock(file):  # noqa: ASYNC110  A file lock cannot be awaited.
+                await asyncio.sleep(0.05)
+        except BaseException:
+            file.close()
+            raise
+        return file
+
+    async def _git_dir(self) -> Path:
+        def make() -> Path:
+            root = Path(self._cache_dir).expanduser() if self._cache_dir else cache_folder("git")
+            location = os.path.abspath(self.url) if os.path.exists(self.url) else self.url
+            key = hashlib.sha256(f"{location} {self.ref}".encode()).hexdigest()[:32]
+            (folder := root.absolute() / key).mkdir(parents=True, exist_ok=True, mode=0o700)
+            return folder
+
+        self._folder = self._folder or await to_thread.run_sync(make)
+        return self._folder
+
+    async def _git(self, *arguments: str, env: Mapping[str, str] | None = None) -> str:
+        variables = {k: v for k, v in os.environ.items() if not _OF_ANOTHER_REPOSITORY.fullmatch(k)}
+        variables |= {**_NEVER_PROMPT, "GIT_DIR": str(await self._git_dir()), **(env or {})}
+        settings = {
+            "gc.autoDetach": "false",
+            "core.hooksPath": os.devnull,
+            "core.fsmonitor": "false",
+        }
+        token = base64.b64encode(self._credentials.encode()).decode()
+        if token:
+            settings[f"http.{self.url}.extraHeader"] = f"Authorization: Basic {token}"
+        # As variables, the password is neither in the process list nor in the clone's settings.
+        first = int(variables.get("GIT_CONFIG_COUNT") or 0)
+        for number, (key, value) in enumerate(settings.items(), first):
+            variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+        variables["GIT_CONFIG_COUNT"] = str(first + len(settings))
+        try:
+            async with ChildProcess(["git", *arguments], env=variables, kill=True) as process:
+                output, errors = await process.communicate(b"")
+        except FileNotFoundError:
+            raise RepositoryError("The git program is not installed.") from None
+        if process.returncode:
+            detail = " ".join(errors.decode(errors="replace").split()).replace("fatal: ", "")
+            if "terminal prompts disabled" in detail:
+                detail = "the server wants a valid user and password, or has no such repository"
+            detail = hide(detail, token, self._credentials.partition(":")[2])
+            raise RepositoryError(f"Cannot read {self.url}: {detail}")
+        return os.fsdecode(output)
+
+
+def _without_credentials(url: str) -> tuple[str, str]:
+    if "://" not in url:
+        if not url.strip() or url.startswith("-") or "::" in url:
+            raise ConfigurationError("A git repository is a URL, user@host:path or a folder.")
+        return os.path.expanduser(url), ""
+    try:
+        parts = urlsplit(url)
+        usable = parts.port != 0 and (
+            parts.scheme == "file" or "@" not in parts.path + parts.query + parts.fragment
+        )
+    except ValueError:
+        usable = False
+    if not usable:
+        raise ConfigurationError(
+            "The git URL is malformed. Percent-encode any /, ? or # in a password."
+        )
+    if parts.scheme not in ("http", "https"):
+        if parts.password:
+            raise ConfigurationError("Only http and https URLs take a password; ssh takes a key.")
+        return url, ""
+    # A token may stand in the place of the user, so that is secret too.
+    secret = (
+        f"{unquote(parts.username)}:{unquote(parts.password or '')}"
+        if parts.username is not None
+        else ""
+    )
+    return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl(), secret
+
+
+def _make_ready(folder: Path) -> bool:
+    """Clears what a killed git left behind. Returns whether there is a clone here already."""
+    for stale in [*folder.glob("*.lock"), *folder.glob("refs/**/*.lock")]:
+        stale.unlink()
+    (folder / "info").mkdir(exist_ok=True)
+    if not (folder / "info/attributes").exists():
+        (folder / "info/attributes").write_text(_ATTRIBUTES)
+    return (folder / "HEAD").exists() and (folder / "objects").exists()
+
+
+def _try_lock(file: IO[bytes]) -> bool:
+    if sys.platform == "win32":
+        return True
+    import fcntl
+
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

@@ -1,0 +1,166 @@
+import asyncio
+import os
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from anyio import to_thread
+
+from agentskills._concurrency import PerLoop, uninterrupted
+from agentskills.bundle import AgentSkill, Diagnostic, SkillSummary
+from agentskills.bundle._paths import SKILL_FILE
+from agentskills.errors import RepositoryError
+from agentskills.repositories._base import AgentSkillRepository
+from agentskills.repositories._folder_index import FolderIndex
+from agentskills.repositories._git.clone import Clone
+from agentskills.repositories._temporary import TemporaryFolder
+
+
+@dataclass(frozen=True, slots=True)
+class _Checkout:
+    commit: str
+    folder: TemporaryFolder
+    index: FolderIndex
+    summaries: list[SkillSummary]
+    diagnostics: list[Diagnostic]
+
+
+class GitSkillRepository(AgentSkillRepository):
+    """The skills at one branch, tag or commit, fetched by the git program. Read-only.
+
+    Each listing fetches; `get_skill` reads what was fetched last.
+
+    Args:
+        url: Anything that git takes. An https one may hold a user and a password or a token.
+        ref: Defaults to the remote's default branch.
+        subfolder: Defaults to `skills` if there is one, and else to the whole repository.
+        cache_dir: Where the clone is kept between runs. Defaults to the user's cache.
+        timeout: The seconds that one fetch may take.
+    """
+
+    def __init__(
+        self,
+        url: str | os.PathLike[str],
+        ref: str | None = None,
+        *,
+        subfolder: str | None = None,
+        cache_dir: str | os.PathLike[str] | None = None,
+        timeout: float = 120,
+        source: str | None = None,
+    ) -> None:
+        self._clone = Clone(os.fspath(url).strip(), ref, cache_dir)
+        self._subfolder = subfolder
+        self._timeout = timeout
+        *_, owner, self._name = ["", *re.split(r"[/:\\]", self._clone.url.rstrip("/"))]
+        self._name = self._name.removesuffix(".git").strip(".") or "repository"
+        self.source = source or f"git-{owner}/{self._name}" + (f"@{ref}" if ref else "")
+        is_local = self._clone.url.startswith("file:") or ":" not in self._clone.url
+        self.poll_interval = 2 if is_local else 30
+        self._syncing = PerLoop(asyncio.Lock)
+        self._checkout: _Checkout | None = None
+
+    def __repr__(self) -> str:
+        return f"GitSkillRepository({self._clone.url!r}, {self._clone.ref!r})"
+
+    async def sync(self) -> str:
+        """Fetch now. Returns the commit."""
+        async with self._syncing.get():
+            return (await self._update(offline_start=False)).commit
+
+    async def list_summaries(self) -> list[SkillSummary]:
+        async with self._syncing.get():
+            return list((await self._update(offline_start=self._checkout is None)).summaries)
+
+    async def get_skill(self, name: str) -> AgentSkill:
+        while True:
+            if (checkout := self._checkout) is None:
+                async with self._syncing.get():
+                    checkout = self._checkout or await self._update(offline_start=True)
+            try:
+                skill = await to_thread.run_sync(checkout.index.read, name)
+            except Exception:
+                if checkout is self._checkout:
+                    raise
+            else:
+                if checkout is self._checkout:  # Else a newer one has replaced it meanwhile.
+                    return skill
+
+    async def aclose(self) -> None:
+        await self._replace(None)
+
+    async def _update(self, *, offline_start: bool) -> _Checkout:
+        notes = []
+        try:
+            commit = await self._fetch()
+        except RepositoryError as error:
+            # A service that restarts during an outage still has its skills.
+            if not (offline_start and (cached := await self._clone.cached_commit())):
+                raise
+            commit = cached
+            notes = [Diagnostic(f"{error}", f"The cached {commit[:12]} is used.", severity="error")]
+        if (checkout := self._checkout) is None or checkout.commit != commit:
+            await self._replace(checkout := await self._check_out(commit))
+        self.diagnostics = [*notes, *checkout.diagnostics]
+        return checkout
+
+    async def _fetch(self) -> str:
+        try:
+            async with asyncio.timeout(self._timeout):
+                return await self._clone.fetch()
+        except TimeoutError:
+            raise RepositoryError(
+                f"{self._clone.url} did not answer in {self._timeout:g} s."
+            ) from None
+        except OSError as error:
+            raise RepositoryError(f"Cannot cache {self._clone.url}: {error}") from error
+
+    async def _check_out(self, commit: str) -> _Checkout:
+        folder = await to_thread.run_sync(TemporaryFolder)
+        try:
+            await to_thread.run_sync((tree := folder.path / self._name).mkdir)
+            hashes = await self._clone.check_out(commit, tree)
+            return await to_thread.run_sync(self._index, commit, folder, tree, hashes)
+        except BaseException:
+            await uninterrupted(to_thread.run_sync(folder.remove))
+            raise
+
+    def _index(
+        self, commit: str, folder: TemporaryFolder, tree: Path, hashes: dict[str, str]
+    ) -> _Checkout:
+        _remove_links_that_leave(tree)
+        subfolder = self._subfolder
+        if subfolder is None:
+            has_own_folder = (tree / "skills").is_dir() and not (tree / SKILL_FILE).exists()
+            subfolder = "skills" if has_own_folder else ""
+        root = Path(os.path.realpath(tree / subfolder.strip("/")))
+        if not (root.is_relative_to(tree) and root.is_dir()):
+            raise RepositoryError(
+                f"{self._clone.url} has no folder {subfolder!r} at {commit[:12]}."
+            )
+
+        def revision(name: str) -> str:
+            # By content, so a commit to one skill leaves the others as they were.
+            return hashes.get(
+                Path(index.folders[name]).resolve().relative_to(tree).as_posix(), commit
+            )
+
+        index = FolderIndex(str(root), self.source)
+        summaries = [replace(found, revision=revision(found.name)) for found in index.scan()]
+        diagnostics = [
+            replace(found, file=found.file and os.path.relpath(found.file, folder.path))
+            for found in index.diagnostics
+        ]
+        return _Checkout(commit, folder, index, summaries, diagnostics)
+
+    async def _replace(self, checkout: _Checkout | None) -> None:
+        old, self._checkout = self._checkout, checkout
+        if old:
+            await uninterrupted(to_thread.run_sync(old.folder.remove))
+
+
+def _remove_links_that_leave(tree: Path) -> None:
+    """Whoever can push must not be able to point us at this machine's own folders."""
+    paths = [Path(top, name) for top, folders, files in os.walk(tree) for name in folders + files]
+    links = [path for path in paths if path.is_symlink()]
+    for link in [link for link in links if not Path(os.path.realpath(link)).is_relative_to(tree)]:
+        link.unlink()

@@ -1,0 +1,1 @@
+"""Skills in AgentScope Java's MySQL tables."""

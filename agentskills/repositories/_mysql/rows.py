@@ -1,0 +1,95 @@
+"""Skills as AgentScope Java stores them."""
+
+import base64
+import json
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+from agentskills.bundle import AgentSkill
+from agentskills.bundle._paths import is_clutter, is_skill_file
+from agentskills.errors import ConfigurationError, InvalidSkillError
+
+_BINARY = "base64:"
+_MAX_TEXT_BYTES = 65_535
+_TIMES = """created_at TIMESTAMP NULL DEFAULT CURRENT_TIMESTAMP,
+    updated_at TIMESTAMP NULL DEFAULT CURRENT_TIMESTAMP ON UPDATE CURRENT_TIMESTAMP"""
+_CHARSET = "CHARACTER SET utf8mb4 COLLATE utf8mb4_unicode_ci"
+
+
+def quoted(identifier: str) -> str:
+    # Wider than Java's rule only by hyphens and leading digits, which hosted databases have.
+    if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", identifier):
+        raise ConfigurationError("A database or table name is up to 64 letters, digits, _ and -.")
+    return f"`{identifier}`"
+
+
+def create_database(database: str) -> str:
+    return f"CREATE DATABASE IF NOT EXISTS {database} {_CHARSET}"
+
+
+def create_tables(skills: str, resources: str) -> list[str]:
+    return [
+        f"""CREATE TABLE IF NOT EXISTS {skills} (
+            id BIGINT NOT NULL AUTO_INCREMENT PRIMARY KEY,
+            name VARCHAR(255) NOT NULL UNIQUE,
+            description TEXT NOT NULL,
+            skill_content LONGTEXT NOT NULL,
+            source VARCHAR(255) NOT NULL,
+            metadata_json LONGTEXT NULL,
+            {_TIMES}
+        ) ENGINE = InnoDB {_CHARSET}""",
+        f"""CREATE TABLE IF NOT EXISTS {resources} (
+            id BIGINT NOT NULL,
+            resource_path VARCHAR(500) NOT NULL,
+            resource_content LONGTEXT NOT NULL,
+            {_TIMES},
+            PRIMARY KEY (id, resource_path),
+            FOREIGN KEY (id) REFERENCES {skills} (id) ON DELETE CASCADE
+        ) ENGINE = InnoDB {_CHARSET}""",
+    ]
+
+
+def check_storable(skill: AgentSkill) -> None:
+    if re.search(r"\.\.|[/\\]", skill.name):
+        raise InvalidSkillError(f"In MySQL, the name {skill.name!r} cannot hold .., / or \\.")
+    if len(skill.description.encode()) > _MAX_TEXT_BYTES or len(skill.source) > 255:
+        raise InvalidSkillError(
+            f"The description or the source of {skill.name} is too long for MySQL."
+        )
+
+
+def encode_resources(skill: AgentSkill) -> list[tuple[str, str]]:
+    return [(path, _encode(content)) for path, content in skill.resources.items()]
+
+
+def decode_resources(rows: Iterable[tuple[str, str]]) -> dict[str, bytes]:
+    return {
+        path: _decode(content)
+        for path, content in rows
+        if not (is_skill_file(path) or any(map(is_clutter, re.split(r"[/\\]", path))))
+    }
+
+
+def decode_metadata(text: str | None) -> dict[str, Any]:
+    """Java ignores what it cannot parse, too."""
+    with suppress(ValueError, RecursionError):
+        if isinstance(metadata := json.loads(text or "{}"), dict):
+            return metadata
+    return {}
+
+
+def _encode(content: bytes) -> str:
+    with suppress(UnicodeDecodeError):
+        # The format has no escape, so text that looks like the marker is stored as binary.
+        if not (text := content.decode()).startswith(_BINARY):
+            return text
+    return _BINARY + base64.b64encode(content).decode()
+
+
+def _decode(text: str) -> bytes:
+    if text.startswith(_BINARY):
+        with suppress(ValueError):
+            return base64.b64decode(text.removeprefix(_BINARY), validate=True)
+    return text.encode()

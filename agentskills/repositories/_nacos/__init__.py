@@ -1,0 +1,1 @@
+"""Skills in a Nacos server."""

@@ -1,0 +1,51 @@
+import nox
+
+nox.options.default_venv_backend = "uv"
+nox.options.reuse_venv = "yes"
+nox.options.sessions = ["lint", "tests"]
+
+PROJECT = nox.project.load_toml("pyproject.toml")
+
+
+def install(session, extras, *groups):
+    session.install("-e", f".[{extras}]", *nox.project.dependency_groups(PROJECT, *groups))
+
+
+@nox.session
+def lint(session):
+    """ruff, strict mypy and the import layers."""
+    install(session, "all,local", "lint")
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    session.run("mypy")
+    session.run("lint-imports")
+
+
+@nox.session
+def tests(session):
+    """The test suite. Arguments after -- go to pytest."""
+    install(session, "all,local", "test")
+    session.run("pytest", *session.posargs)
+
+
+@nox.session
+def oldest(session):
+    """The test suite on the lowest version of each dependency that pyproject.toml allows."""
+    groups = nox.project.dependency_groups(PROJECT, "test")
+    session.install("--resolution=lowest-direct", "-e", ".[all,local]", *groups)
+    session.run("pytest", *session.posargs)
+
+
+@nox.session
+def live(session):
+    """The embedded model, downloaded on first use, does the README's task and uses a typed tool."""
+    install(session, "local", "test")
+    session.run("pytest", "-m", "live", "-s", "tests/test_live.py", *session.posargs)
+
+
+@nox.session
+def bench(session):
+    """The figures in docs/performance.md."""
+    session.install("-e", ".")
+    for name in session.posargs or ["calls", "indexing", "sandbox_start"]:
+        session.run("python", f"benchmarks/{name}.py")

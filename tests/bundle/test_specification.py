@@ -1,0 +1,34 @@
+import pytest
+
+from agentskills import AgentSkill
+from tests.support.helpers import skill, write_skill
+
+
+def test_a_skill_that_follows_the_specification_has_no_problems():
+    fields = {"license": "MIT", "allowed-tools": "Read Bash(git:*)", "metadata": {"version": "1.0"}}
+    assert skill("pdf-2", metadata=fields).validate() == []
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        *(({"name": name}, "is not allowed") for name in ("PDF", "a b", "a_b", "-a", "a--b")),
+        ({"name": "a" * 65}, "65 characters"),
+        ({"description": "d" * 1025}, "1,025 characters"),
+        ({"metadata": {"compatibility": "c" * 501}}, "501 characters"),
+        ({"metadata": {"version": "1"}}, "no field version"),
+        ({"metadata": {"allowed-tools": ["Read"]}}, "must be text"),
+        ({"metadata": {"metadata": {"a": {"b": "c"}}}}, "names to text"),
+    ],
+)
+def test_each_rule(fields, cause):
+    [problem] = skill(**fields).validate()
+    assert cause in problem.cause and problem.remedy
+
+
+def test_what_loading_forgave_is_an_error_with_its_line(tmp_path):
+    folder = write_skill(tmp_path / "folder", "other", description="Use when: asked")
+    problems = AgentSkill.from_directory(folder).validate()
+    assert [(p.file, p.line, p.severity) for p in problems] == [
+        (f"{folder}/SKILL.md", line, "error") for line in (3, 2)
+    ]

@@ -1,0 +1,161 @@
+"""The real SDK against the stand-in."""
+
+import asyncio
+import logging
+import traceback
+
+import pytest
+from v2.nacos import ClientConfigBuilder
+from v2.nacos.ai.nacos_ai_service import NacosAIService
+
+from agentskills.errors import (
+    InvalidSkillError,
+    ReadOnlyRepositoryError,
+    RepositoryError,
+    SkillNotFoundError,
+)
+from agentskills.repositories import NacosSkillRepository
+from tests.support.helpers import skill
+from tests.support.nacos import PASSWORD, Nacos
+
+
+@pytest.fixture
+async def repository(nacos):
+    async with NacosSkillRepository(nacos.url, timeout=2) as repository:
+        await repository.save([skill(skill_content="first")])
+        yield repository
+
+
+async def body(url, **options):
+    async with NacosSkillRepository(url, **options) as repository:
+        return (await repository.get_skill("demo")).skill_content
+
+
+def downloads(nacos):
+    return sum("/client/" in path for path in nacos.seen)
+
+
+async def test_a_version_outranks_a_label_which_outranks_the_latest(nacos, repository):
+    async with NacosSkillRepository(nacos.url, label="stable", public=True) as stable:
+        assert await stable.list_summaries() == []
+        await stable.save([skill(skill_content="second")], force=True)
+    await repository.save([skill(skill_content="third")], force=True)
+
+    assert await body(nacos.url) == "third"
+    assert await body(f"{nacos.url}?label=stable") == "second"
+    assert await body(nacos.url, label="stable", version="0.0.1") == "first"
+    assert nacos.skills["public"]["demo"]["scope"] == "PUBLIC"
+    with pytest.raises(SkillNotFoundError):
+        await body(f"{nacos.url}/another-namespace")
+    with pytest.raises(ReadOnlyRepositoryError):
+        await NacosSkillRepository(nacos.url, version="0.0.1").delete("demo")
+
+
+async def test_listing_pages_skips_the_unpublished_and_downloads_a_version_once(nacos, repository):
+    await repository.save([skill(f"s{n}") for n in range(120)])
+    nacos.review = True
+    with pytest.raises(RepositoryError, match="awaits review"):
+        await repository.save([skill("pending")])
+
+    assert len(await repository.list_summaries()) == downloads(nacos) == 121
+    assert len(await repository.list_summaries()) == downloads(nacos) == 121
+
+
+async def test_an_account_without_the_admin_api_names_its_skills(nacos, repository):
+    nacos.anonymous, url = True, f"nacos://127.0.0.1:{nacos.server_port}"
+    async with (
+        NacosSkillRepository(url) as unnamed,
+        NacosSkillRepository(url, names=["demo", "gone"]) as named,
+    ):
+        with pytest.raises(RepositoryError, match="HTTP 403"):
+            await unnamed.list_summaries()
+        assert await named.get_all_skill_names() == ["demo"]
+
+
+@pytest.mark.parametrize(
+    ("override", "cause"),
+    [
+        ((404, b"<html>No upstream</html>"), "HTTP 404.*Nacos 3.2"),
+        ((500, b'{"code": 30000, "message": "row 404 is not found"}'), "HTTP 500: row 404"),
+        ((304, b""), "HTTP 304"),
+        ((403, b""), "refused the login"),
+        ((200, b"<html>Log in to the proxy first</html>"), "no ZIP|Nacos 3.2"),
+        ((200, skill().to_zip()[:60]), "damaged ZIP|Nacos 3.2"),
+        ((200, bytes(17 * 2**20)), "over 16 MiB"),
+        ("hang", r"did not answer in 0\.3 s"),
+    ],
+    ids=["proxy", "500", "304", "403", "page", "truncated", "huge", "hang"],
+)
+async def test_an_outage_never_looks_like_not_found(nacos, repository, override, cause):
+    nacos.override = override
+    repository._api.timeout = 0.3 if override == "hang" else 5
+    for attempt in (repository.get_skill, repository.skill_exists, repository.delete):
+        with pytest.raises(RepositoryError, match=cause):
+            await attempt("demo")
+    with pytest.raises(RepositoryError, match=cause):
+        await repository.list_summaries()
+
+
+async def test_a_voided_token_is_renewed_and_no_secret_shows(
+    nacos, repository, caplog, monkeypatch, tmp_path
+):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    caplog.set_level(logging.DEBUG)
+    nacos.tokens.clear()
+    assert (await repository.get_skill("demo")).source == "nacos:public"
+    with pytest.raises(RepositoryError, match="refused the login of admin") as caught:
+        await body(nacos.url.replace("word", "w0rd"))
+
+    shown = (
+        caplog.text + "".join(traceback.format_exception(caught.value, limit=0)) + str(nacos.seen)
+    )
+    assert not any(secret in shown for secret in ("word%23", "w0rd", PASSWORD, *nacos.tokens))
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("bad", [skill("Upper"), skill("z", resources={"a..b": ""})])
+async def test_what_nacos_cannot_hold_is_refused_before_any_upload(repository, bad):
+    with pytest.raises(InvalidSkillError, match="Nacos"):
+        await repository.save([skill("a"), bad])
+    assert await repository.get_all_skill_names() == ["demo"]
+
+
+def server_on_a_port_with_404():
+    for port in range(24040, 24050):
+        try:
+            return Nacos(port)
+        except OSError:
+            continue
+    raise AssertionError("no free port")
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+async def test_the_users_own_client_downloads_but_its_errors_are_not_believed(tmp_path, caplog):
+    caplog.set_level(logging.DEBUG)
+    before = asyncio.all_tasks()
+    with server_on_a_port_with_404() as nacos:
+        builder = ClientConfigBuilder().server_address(f"127.0.0.1:{nacos.server_port}")
+        builder = (
+            builder.username("admin")
+            .password(PASSWORD)
+            .log_dir(str(tmp_path))
+            .cache_dir(str(tmp_path))
+        )
+        client = NacosAIService(builder.build())
+        repository = NacosSkillRepository(client=client)
+        await repository.save([skill()])
+        assert (await repository.get_skill("demo")).name == "demo"
+        assert downloads(nacos) == 1 and any("/v1/auth" in path for path in nacos.seen)
+        with pytest.raises(SkillNotFoundError):
+            await repository.get_skill("absent")
+    with pytest.raises(RepositoryError, match="cannot be reached"):
+        await repository.get_skill("demo")
+
+    await repository.aclose()
+    for task in asyncio.all_tasks() - before:  # The client's own.
+        task.cancel()
+    for handler in list((logger := logging.getLogger("naming")).handlers):
+        logger.removeHandler(handler)
+        handler.close()
+    logged = caplog.text + "".join(path.read_text() for path in tmp_path.rglob("*.log"))
+    assert not any(secret in logged for secret in (PASSWORD, *nacos.tokens))
