@@ -7,7 +7,6 @@ import secrets
 import subprocess
 import sys
 import tempfile
-from contextlib import suppress
 
 import pytest
 
@@ -15,7 +14,14 @@ from agentskills import Session
 from agentskills.events import ActingChunkEvent
 from agentskills.execution import Limits
 from tests.execution.backends import working
-from tests.support.helpers import ROOT, assert_provider_accepts, eventually, processes_with, results
+from tests.support.helpers import (
+    ROOT,
+    assert_provider_accepts,
+    children_with,
+    eventually,
+    processes_with,
+    results,
+)
 
 # A grandchild in a session of its own, which ignores polite signals.
 DETACH = """
@@ -30,7 +36,6 @@ DETACH = """
     os.wait()
     time.sleep(float(sys.argv[2]))
 """
-LAUNCHER = "_launcher.server"
 
 
 @pytest.fixture
@@ -39,11 +44,7 @@ def marker():
 
 
 def our_launchers():
-    def is_ours(pid):
-        with suppress(OSError), open(f"/proc/{pid}/stat") as file:
-            return int(file.read().rpartition(")")[2].split()[1]) == os.getpid()
-
-    return list(filter(is_ours, processes_with(LAUNCHER)))
+    return children_with("_launcher.server")
 
 
 async def test_a_finished_command_takes_its_detached_children_along(desk, sandbox, marker):

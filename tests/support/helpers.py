@@ -1,6 +1,7 @@
 import asyncio
 import json
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -71,6 +72,14 @@ def processes_with(marker):
         except OSError:
             continue
     return found
+
+
+def children_with(marker):
+    def is_ours(pid):
+        with suppress(OSError), open(f"/proc/{pid}/stat") as file:
+            return int(file.read().rpartition(")")[2].split()[1]) == os.getpid()
+
+    return list(filter(is_ours, processes_with(marker)))
 
 
 def unavailable(reason):

@@ -1,0 +1,27 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+COMMAND = [sys.executable, "-m", "agentskills"]
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch):
+    """Runs the real command in an empty folder, with an empty home."""
+    (tmp_path / "home").mkdir()
+    (tmp_path / "here").mkdir()
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path / "here")
+
+    def run(*arguments, status=0, input="", **variables):
+        env = {**os.environ, **{f"AGENTSKILLS_{k}": str(v) for k, v in variables.items()}}
+        done = subprocess.run(
+            [*COMMAND, *map(str, arguments)], input=input, capture_output=True, text=True, env=env
+        )
+        assert done.returncode == status, done.stderr
+        assert "Traceback" not in done.stderr
+        return done
+
+    return run

@@ -1,0 +1,147 @@
+import json
+import os
+import pty
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.cli.conftest import COMMAND
+from tests.support.helpers import ROOT, write_skill
+from tests.support.provider import HANG, Response, calls, chunk, fails, says
+
+PLUGINS = """
+from agentskills.events import PreActingEvent
+
+def shout(text: str):
+    return text.upper()
+
+bound = {"there": [shout]}
+
+class Guard:
+    def register(self, bus):
+        bus.subscribe(PreActingEvent, self.check)
+
+    def check(self, event):
+        if event.arguments.get("text") == "no":
+            event.deny("Denied.")
+"""
+
+
+@pytest.fixture
+def model(provider):
+    return ["--model", "m", "--base-url", provider.url]
+
+
+def test_run_shows_the_load_the_script_and_the_answer(cli, provider, model):
+    provider.play(
+        calls("load_skill_through_path", skillId="data-report"),
+        calls("execute_shell_command", command="python scripts/report.py sales.csv"),
+        calls("execute_shell_command", command="python scripts/report.py typo.csv"),
+        says("It is ", "\x1b[2J[bold]18265."),
+    )
+    examples = ["--skills", ROOT / "examples/skills", "--work-dir", ROOT / "examples/data"]
+    done = cli("run", "Total?", *model, *examples)
+
+    assert done.stdout == "It is [bold]18265.\n"
+    for line in ("  loaded the skill data-report", "  | Total revenue: 18265", "  exit status 1."):
+        assert line in done.stderr.splitlines()
+
+
+def test_defaults_variables_tools_hooks_and_json(cli, provider):
+    write_skill(Path.home() / ".agents/skills/there")
+    write_skill(Path(".agents/skills/here"))
+    Path("plugins.py").write_text(PLUGINS)
+    script = [calls("load_skill_through_path", skillId="there"), calls("shout", text="no")]
+    provider.play(*script, calls("shout", text="hi"), says("Done."))
+    variables = {"MODEL": "m", "BASE_URL": provider.url, "API_KEY": "key", "HOOK": "plugins:Guard"}
+
+    done = cli("run", "-", "--json", "--tools", "plugins.py:bound", input="Task.", **variables)
+
+    reply = json.loads(done.stdout)
+    assert (reply["text"], reply["stop_reason"], reply["skills"]) == (
+        "Done.",
+        "completed",
+        ["there"],
+    )
+    assert [call["result"] for call in reply["tool_calls"][1:]] == ["Denied.", "HI"]
+    first = provider.requests[0]
+    assert "here_filesystem" in first["messages"][0]["content"] and "shout" not in str(first)
+    assert (first["messages"][1]["content"], provider.headers[0]["Authorization"]) == (
+        "Task.",
+        "Bearer key",
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (["--skills", "typo"], 1, "typo: No such file"),
+        (["--tools", "nowhere:f"], 1, "No module named 'nowhere'"),
+        (["--tools", "json"], 1, "as module:name"),
+        (["--hook", "os:sep"], 1, "register"),
+        (["--base-url", "localhost"], 1, "must look like"),
+        (["--model", ""], 1, "needs --model"),
+        (["--colour"], 2, "No such option"),
+        (
+            ["--skills", ROOT / "examples/skills", "--work-dir", "."],
+            1,
+            "did not accept the API key",
+        ),
+    ],
+)
+def test_an_error_is_one_line(cli, provider, model, arguments, status, message):
+    provider.play(fails(401, "Two\nlines"))
+    done = cli("run", "Task.", *model, *arguments, status=status)
+    [line] = done.stderr.splitlines()
+    assert line.startswith("error: ") and message in line
+    assert done.stdout == ""
+
+
+def test_chat_remembers_and_outlives_a_failed_turn(cli, provider, model):
+    provider.play(says("One."), fails(400), says("Three."))
+    done = cli("chat", *model, input="a\n\nb\nc\n/exit\nd\n", status=1)
+    assert done.stdout == "One.\nThree.\n"
+    assert [message["content"] for message in provider.requests[-1]["messages"]] == [
+        "a",
+        "One.",
+        "c",
+    ]
+
+
+def test_output_is_live_and_ctrl_c_ends_run(cli, provider, model):
+    provider.play(Response([chunk({"content": "So far"}), HANG]))
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([*COMMAND, "run", "Task.", *model], **pipes) as process:
+        assert process.stdout.read(6) == b"So far"
+        process.send_signal(signal.SIGINT)
+        assert b"Traceback" not in process.communicate()[1]
+    assert process.returncode == 130
+
+
+def test_at_a_terminal_chat_asks_before_an_unlisted_command_and_ctrl_c_stops_one_answer(
+    cli, provider, model
+):
+    provider.play(calls("execute_shell_command", command="echo a | tr a z"), HANG, says("Back."))
+    ours, theirs = pty.openpty()
+
+    def expect(text):
+        seen = b""
+        while text not in seen:
+            seen += os.read(ours, 1)
+
+    with subprocess.Popen(
+        [*COMMAND, "chat", *model], stdin=theirs, stdout=theirs, stderr=theirs
+    ) as process:
+        os.close(theirs)
+        for awaited, typed in ((b"you: ", b"go\n"), (b"[y/N]", b"y\n"), (b"| z", b"")):
+            expect(awaited)
+            os.write(ours, typed)
+        assert provider.hanging.wait(30)
+        process.send_signal(signal.SIGINT)
+        for awaited, typed in ((b"you: ", b"again\n"), (b"Back.", b""), (b"you: ", b"\x04")):
+            expect(awaited)
+            os.write(ours, typed)
+    os.close(ours)
+    assert process.returncode == 0

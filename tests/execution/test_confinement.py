@@ -1,0 +1,137 @@
+"""The table in docs/security.md, and the grants that widen the default policy."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from dataclasses import astuple
+
+import pytest
+
+from agentskills.execution import NoSandbox
+from agentskills.execution.sandbox import SeatbeltSandbox, probe
+from agentskills.execution.sandbox._base import Policy
+from tests.execution.backends import working
+from tests.support.helpers import ROOT, unavailable
+
+FILE, PROCESS = "learn that a file exists", "learn that a process exists"
+GAPS = {
+    "namespaces": {FILE},
+    "namespaces, Linux 5.15": {FILE},
+    "bubblewrap": set(),
+    "no namespaces": {FILE, PROCESS},
+    "no namespaces, Linux 6.2": {FILE, PROCESS},
+    "container": {FILE, PROCESS},
+}
+
+
+@pytest.fixture(scope="module")
+def readable_copy():
+    """The checkout may be in a folder that an ordinary user cannot enter."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o755)
+        for name in ("agentskills", "tests"):
+            shutil.copytree(ROOT / name, f"{folder}/{name}")
+        yield folder
+
+
+@pytest.mark.parametrize("user", ["root", "ordinary"])
+@pytest.mark.parametrize("backend", ["unsandboxed", *GAPS])
+async def test_probes(readable_copy, backend, user):
+    if user == "root" and os.geteuid():
+        pytest.skip("Run as root to test as root.")
+    await working("no namespaces" if backend in ("container", "unsandboxed") else backend)
+    if not os.path.exists("/usr/bin/python3"):
+        unavailable("Install the system's python3.")
+    command = [sys.executable, "-m", "tests.execution.probe_host", backend, user]
+    env = {**os.environ, "CANARY": "1", "TMPDIR": "/tmp"}
+    name, table = json.loads(subprocess.check_output(command, cwd=readable_copy, env=env))
+
+    assert len(table) == 26
+    assert {probe for probe, succeeded in table.items() if succeeded} == GAPS.get(
+        backend, set(table)
+    )
+    assert backend != "container" or name == "landlock"
+
+
+async def test_each_back_end_reports_what_it_achieves(sandbox):
+    guarantees = await probe(sandbox)
+    assert guarantees.sufficient
+    assert guarantees.processes_hidden is (sandbox.name != "landlock")
+    assert not any(astuple(await probe(NoSandbox())))
+
+
+USE_GRANTS = """
+    import os, pathlib, socket, sys
+    folder, port = pathlib.Path(sys.argv[1]), int(sys.argv[2])
+    attempts = {
+        "read": lambda: (folder / "in/file").read_text(),
+        "write": lambda: (folder / "out/file").write_text("x"),
+        "overwrite": lambda: (folder / "in/file").write_text("x"),
+        "network": lambda: socket.create_connection(("localhost", port)).close(),
+        "variable": lambda: os.environ["API_KEY"],
+        "other": lambda: os.environ["OTHER_KEY"],
+    }
+    for name, attempt in attempts.items():
+        try:
+            attempt()
+            print(name)
+        except (OSError, KeyError):
+            pass
+"""
+GRANTED = ["read", "write", "network", "variable"]
+
+
+@pytest.fixture
+def granted(desk, tmp_path, monkeypatch):
+    monkeypatch.setenv("API_KEY", "a")
+    monkeypatch.setenv("OTHER_KEY", "b")
+    for name in ("in", "out"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "in/file").write_text("")
+    rights = {
+        "network": True,
+        "read": [tmp_path / "in"],
+        "write": tmp_path / "out",
+        "env": ["API_KEY"],
+    }
+
+    def make(skill=None, **shell):
+        made = desk(lambda builder: builder.allow(**rights, skill=skill), **shell)
+        for name in ("trusted", "stranger"):
+            made.add(name, {f"scripts/{name}.py": USE_GRANTS})
+
+        async def run(command):
+            command = command.replace("ARGS", f"{tmp_path} {listener.getsockname()[1]}")
+            return (await made.shell(command, "stranger", "trusted")).out.split()
+
+        return run
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        yield make
+
+
+async def test_a_grant_gives_what_it_names_and_no_more(granted, sandbox):
+    assert await granted(sandbox=sandbox)("python scripts/stranger.py ARGS") == GRANTED
+
+
+async def test_a_grant_for_one_skill_reaches_only_its_own_scripts(granted):
+    run = granted("trusted", allow_any_command=True)
+    assert await run("python scripts/trusted.py ARGS") == GRANTED
+    assert await run("python scripts/stranger.py ARGS scripts/trusted.py") == []
+    assert await run("python -c 'import os; print(os.getenv(\"API_KEY\"))' scripts/trusted.py") == [
+        "None"
+    ]
+    assert await run("python scripts/trusted.py ARGS; echo $API_KEY") == []
+
+
+def test_a_path_cannot_alter_the_macos_profile(tmp_path):
+    hostile = tmp_path / '")) (allow default) (("'
+    command = SeatbeltSandbox()._confinement(["x"], Policy(cwd=tmp_path, write=[hostile]))[
+        "command"
+    ]
+    assert "allow default" not in command[2] and "network" not in command[2]
+    assert command[3:] == ["-D", f"P0={hostile}", "--", "x"]
