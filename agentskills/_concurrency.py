@@ -104,6 +104,7 @@ class _Slot(Generic[T]):
     opening: asyncio.Lock = field(default_factory=asyncio.Lock)
     held: tuple[T, AsyncGenerator[T, None]] | None = None
     users: int = 0
+    close_wanted: bool = False
 
 
 class LoopResource(Generic[T]):
@@ -127,18 +128,24 @@ class LoopResource(Generic[T]):
         return slot.held[0]
 
     def retain(self) -> None:
-        """For a resource that is open only while in use: the last `release` closes it."""
+        """Until the matching `release`, closing waits: it would cut this user off."""
         self._slots.get().users += 1
 
-    async def release(self) -> None:
+    async def release(self, *, close: bool = False) -> None:
         (slot := self._slots.get()).users -= 1
-        if not slot.users:
+        if close or slot.close_wanted:
             await self.aclose()
 
-    async def aclose(self, *, only: T | None = None) -> None:
-        """With `only`, leave it open if someone has replaced that broken one already."""
+    async def aclose(self) -> None:
         slot = self._slots.get()
-        if slot.held and (only is None or slot.held[0] is only):
+        slot.close_wanted = slot.users > 0
+        if slot.held and not slot.users:
+            await self.discard(slot.held[0])
+
+    async def discard(self, resource: T) -> None:
+        """Close it whoever is using it, unless it has been replaced already."""
+        slot = self._slots.get()
+        if slot.held and slot.held[0] is resource:
             holder, slot.held = slot.held[1], None
             await uninterrupted(_close(holder))
 

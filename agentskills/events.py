@@ -46,7 +46,7 @@ class PreEvent(Event):
 
     def stop(self, text: str = "") -> None:
         """End the call with `text` as its reply and "stopped" as its stop reason."""
-        self.stop_text = text
+        self.stop_text = text or ""
 
 
 @dataclass(slots=True)
@@ -100,7 +100,7 @@ class PreActingEvent(PreEvent):
 
     def deny(self, reason: str) -> None:
         """Do not run the tool; give the model `reason` as an error result."""
-        self.denial = reason
+        self.denial = reason or "This call was denied."
 
 
 @dataclass(slots=True)

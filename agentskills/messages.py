@@ -191,8 +191,24 @@ class Usage:
         )
 
 
-def _as_blocks(content: str | Iterable[Block]) -> tuple[Block, ...]:
-    return (TextBlock(content),) if isinstance(content, str) else tuple(content)
+def _as_blocks(content: Any) -> tuple[Block, ...]:
+    if isinstance(content, str):
+        return (TextBlock(content),)
+    is_collection = isinstance(content, Iterable) and not isinstance(content, Mapping | bytes)
+    items = content if is_collection else [content]
+    blocks = tuple([TextBlock(item) if isinstance(item, str) else item for item in items])
+    for block in blocks:
+        if not isinstance(block, Block):
+            raise ConfigurationError(f"Content is text or blocks, not a {type(block).__name__}.")
+    return blocks
+
+
+def _require_messages(items: Iterable[object]) -> None:
+    for item in items:
+        if not isinstance(item, Message):
+            raise ConfigurationError(
+                f"A Message(role, content) is needed, not a {type(item).__name__}."
+            )
 
 
 def _text_of(blocks: Iterable[Block]) -> str:

@@ -55,9 +55,8 @@ def main():
         medians[count] = {key: statistics.median(run[key] for run in figures) for key in figures[0]}
         assert medians[count]["skills"] == count
         print({key: round(value, 2) for key, value in medians[count].items()})
-    print(
-        f"10,000 cost {medians[10_000]['first CPU s'] / medians[1000]['first CPU s']:.1f} times 1,000"
-    )
+    ratio = medians[10_000]["first CPU s"] / medians[1000]["first CPU s"]
+    print(f"10,000 cost {ratio:.1f} times 1,000")
 
 
 if sys.argv[1:]:

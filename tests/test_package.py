@@ -1,4 +1,5 @@
 import inspect
+import io
 import pickle
 import subprocess
 import sys
@@ -6,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from agentskills import Message, errors
+from agentskills import AgentSkill, Message, ReActAgent, Session, SkillBox, SkillHook, errors
 from agentskills.messages import ImageBlock, ToolUseBlock
 from tests.support.helpers import wire
 
@@ -42,3 +43,20 @@ def test_a_changed_copy_of_a_message_is_encoded_anew():
     wire([message])
     assert wire([replace(message, content="redacted")])[0]["content"] == "redacted"
     assert pickle.loads(pickle.dumps(message)) == message
+
+
+@pytest.mark.parametrize(
+    "slip",
+    [
+        lambda: Session(messages=[{"role": "user"}]),
+        lambda: Message("user", None),
+        lambda: AgentSkill("a", "b", "c", resources=["x"]),
+        lambda: AgentSkill.from_zip(io.StringIO()),
+        lambda: ReActAgent(model="m", hooks=[SkillHook]),
+        lambda: ReActAgent(model="m").stream("go", session="u1"),
+        lambda: SkillBox(repositories="skills"),
+    ],
+)
+def test_a_beginners_slip_gets_one_of_our_errors(slip):
+    with pytest.raises(errors.AgentSkillsError):
+        slip()

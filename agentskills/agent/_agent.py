@@ -61,9 +61,9 @@ class ReActAgent:
         )
         self._entered: AsyncExitStack | None = None
         for plugin in self._plugins:
-            if not hasattr(plugin, "register"):
+            if isinstance(plugin, type) or not hasattr(plugin, "register"):
                 raise ConfigurationError(
-                    f"The hook {plugin!r} has no register(bus). For a function, use agent.bus.on()."
+                    f"{plugin!r} is no object with register(bus). For a function, use agent.bus.on."
                 )
             plugin.register(self.bus)
 
@@ -106,6 +106,7 @@ class ReActAgent:
         if session is None:
             async with Session() as fresh:
                 return await self.call(message, session=fresh, skills=skills, deps=deps)
+        _check_session(session)
         messages, preload = _as_messages(message), self._as_skill_names(skills)
         session._begin_call(deps)
         try:
@@ -122,6 +123,7 @@ class ReActAgent:
         deps: object = None,
     ) -> EventStream:
         """Like `call`, but yields the call's events: `async with agent.stream(...) as events`."""
+        _check_session(session)
         preload = self._as_skill_names(skills)
         return EventStream(self._parts, _as_messages(message), session, preload, deps)
 
@@ -155,6 +157,11 @@ class ReActAgent:
         if names and self._skill_box is None:
             raise ConfigurationError("skills= needs an agent with a skill_box.")
         return names
+
+
+def _check_session(session: object) -> None:
+    if not isinstance(session, Session | None):
+        raise ConfigurationError(f"session is a Session, not a {type(session).__name__}.")
 
 
 def _as_messages(message: str | Message | Sequence[Message]) -> list[Message]:

@@ -18,7 +18,14 @@ from agentskills.events import (
     PreReasoningEvent,
     ReasoningChunkEvent,
 )
-from agentskills.messages import Message, StopReason, TextBlock, ToolUseBlock, Usage
+from agentskills.messages import (
+    Message,
+    StopReason,
+    TextBlock,
+    ToolUseBlock,
+    Usage,
+    _require_messages,
+)
 from agentskills.models import ChatModel, ModelRequest
 from agentskills.sessions import Session
 from agentskills.sessions._history import repair
@@ -108,6 +115,7 @@ class Loop:
 
         message = Message("assistant", response.content, name=parts.name)
         done = await parts.bus.publish(PostReasoningEvent(session, message, response.usage))
+        _require_messages([done.message])
         return done.message, asked.tools, response.stop_reason
 
     async def _publish_chunk(self, text: str, thinking: str) -> None:
@@ -123,6 +131,7 @@ class Loop:
         return Reply(end.message, tuple(self._added), self._usage, reason)
 
     def _store(self, *messages: Message) -> None:
+        _require_messages(messages)  # A hook's mistake must not spoil the session for good.
         self._session.messages += messages
         self._added += messages
 

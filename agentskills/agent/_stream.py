@@ -38,6 +38,7 @@ class EventStream:
         self._owns_session = session is None
         self._session = session or Session()
         self._task: asyncio.Task[Reply] | None = None
+        self._reader: asyncio.Task[object] | None = None
         self._buffer: deque[Event] = deque()
         self._readable = asyncio.Event()
         self._drained = asyncio.Event()
@@ -75,6 +76,7 @@ class EventStream:
     async def __anext__(self) -> Event:
         if self._task is None:
             raise ConfigurationError("Enter the stream first: async with agent.stream(...) as s.")
+        self._reader = asyncio.current_task()
         while not self._buffer:
             if self._task.done():
                 self._release()
@@ -90,7 +92,8 @@ class EventStream:
         self._buffer.append(event)
         self._readable.set()
         full = len(self._buffer) >= _MAX_BUFFERED and not isinstance(event, _NEVER_WAITED_ON)
-        if full or isinstance(event, PreEvent):
+        # A reader who publishes events of its own cannot wait for itself.
+        if (full or isinstance(event, PreEvent)) and asyncio.current_task() is not self._reader:
             self._drained.clear()
             return self._drained.wait()
         return None

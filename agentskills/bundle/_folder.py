@@ -7,7 +7,13 @@ from pathlib import Path
 
 from agentskills.bundle._diagnostic import Diagnostic
 from agentskills.bundle._limits import MAX_FILES, check_markdown_size, check_size
-from agentskills.bundle._paths import ONE_SKILL_MARKER, SKILL_FILE, is_clutter, is_skill_file
+from agentskills.bundle._paths import (
+    ONE_SKILL_MARKER,
+    SKILL_FILE,
+    clean_path,
+    is_clutter,
+    is_skill_file,
+)
 from agentskills.errors import InvalidSkillError
 
 # A SKILL.md below one of these is an example or a template. Elsewhere it is a skill of its own.
@@ -26,11 +32,13 @@ class SkillFolder:
 
     Attributes:
         nested: The folders inside that are skills of their own, and so no part of this one.
+        left_out: The relative paths of its clutter and of the links that are not followed.
     """
 
     def __init__(self, path: str) -> None:
         self.path = path
         self.nested: list[str] = []
+        self.left_out: list[str] = []
         self.warnings: list[Diagnostic] = []
         self._root = os.path.realpath(path)
         self._files: dict[str, tuple[str, os.stat_result]] = {}
@@ -79,6 +87,7 @@ class SkillFolder:
         folders = []
         for entry in entries:
             if is_clutter(entry.name):
+                self.left_out.append(prefix + entry.name)
                 continue
             location = entry.path
             if entry.is_symlink():
@@ -86,11 +95,13 @@ class SkillFolder:
                 if not self._contains(location) or location in ancestors:
                     cause = "This link is broken, loops or leads out of the skill; it is left out."
                     self.warnings.append(Diagnostic(cause, "Copy the file in.", entry.path))
+                    self.left_out.append(prefix + entry.name)
                     continue
             if entry.is_dir():
                 folders.append((f"{prefix}{entry.name}/", (*ancestors, location)))
             elif entry.is_file():
                 path = SKILL_FILE if is_skill_file(prefix + entry.name) else prefix + entry.name
+                clean_path(path)  # So that a skill which is listed can also be loaded.
                 status = self._files.setdefault(path, (location, entry.stat()))[1]
                 self._total_bytes += 0 if path == SKILL_FILE else status.st_size
                 check_size(len(self._files) - 1, self._total_bytes)
@@ -115,4 +126,4 @@ def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
 
 
 def _marks_a_skill(path: str) -> bool:
-    return is_skill_file(path.rpartition("/")[2]) and not path.startswith(_RESOURCE_FOLDERS)
+    return path.rpartition("/")[2] == SKILL_FILE and not path.startswith(_RESOURCE_FOLDERS)

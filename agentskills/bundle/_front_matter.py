@@ -18,6 +18,7 @@ _ENTRY = re.compile(r"( *(?:- +)?)([\w.-]+):(?:[ \t]+(.*))?")
 # No space after the colon, or a colon or a space from another keyboard.
 _MISTYPED_COLON = re.compile(r"^([\w-]+) *(?::(?=[^ \t/])|：)\s*")
 _REQUIRED = ("name", "description")
+_MAX_MENDED_LINES = 500
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +60,8 @@ def parse(text: str, folder_name: str | None = None) -> ParsedMarkdown:
 
     front = _FrontMatter(text[opening.end() : closing.start()], first_line)
     metadata = front.read()
+    if any(isinstance(metadata.get(key), dict | list) for key in _REQUIRED):  # Merged in by <<.
+        raise InvalidSkillError("The name and the description must be text.", line=first_line)
     if not str(metadata.get("name") or "").strip() and folder_name:
         metadata["name"] = folder_name
         front.warn(0, "There is no name, so the folder's is used.", f"Add: name: {folder_name}")
@@ -86,21 +89,31 @@ class _FrontMatter:
     def read(self) -> dict[str, Any]:
         document = _load_if_sound("\n".join(self._lines))
         if document is None:
-            self._mend_spacing()
-            self._quote_unsound_entries()
+            if len(self._lines) <= _MAX_MENDED_LINES:
+                self._mend_spacing()
+                self._quote_unsound_entries()
             document = self._load_or_explain()
-        for key, index in document.repeated:
+        for key, index in document.repeated[:_MAX_MENDED_LINES]:
             self.warn(index, f"{key} is given twice; the last one counts.", "Remove one.")
         metadata = dict(document.value or {})
         for key, index in document.lines.items():
             self.key_lines[key] = self._first_line + index
+            # Before anything prints it: an alias can stand for a vast list.
+            if key.lower() in _REQUIRED and isinstance(metadata[key], dict | list):
+                raise InvalidSkillError(f"The {key} must be text.", line=self.key_lines[key])
             if key.lower() in _REQUIRED and key.lower() not in metadata:
                 metadata[key.lower()] = metadata.pop(key)
                 self.warn(index, f"{key} is read as {key.lower()}.", "Write it in lower case.")
-            elif key == "description" and f"{metadata[key]} #" in self._lines[index]:
+            elif key == "description" and self._runs_into_a_comment(str(metadata[key]), index):
                 cause = "The description stops at ' #', which starts a comment."
                 self.warn(index, cause, "Put it in quotes to keep the rest.")
         return metadata
+
+    def _runs_into_a_comment(self, value: str, index: int) -> bool:
+        def squeezed(text: str) -> str:
+            return re.sub(r"[ \t]+", " ", re.sub(r"\s*\n\s+(?!#)", " ", text))
+
+        return f"{squeezed(value)} #" in squeezed("\n".join(self._lines[index : index + 50]))
 
     def _mend_spacing(self) -> None:
         # Only the first line can show that the top level is indented by accident.

@@ -50,6 +50,8 @@ def freeze_metadata(
     name = require_text(name, "name").strip()
     if len(name) > MAX_NAME_CHARS or len(name.splitlines()) > 1 or "\0" in name:
         raise InvalidSkillError(f"A skill's name is one line of up to {MAX_NAME_CHARS} characters.")
+    if not isinstance(metadata, Mapping | None):
+        raise InvalidSkillError("metadata is a dict.")
     required = {"name": name, "description": require_text(description, "description").strip()}
     frozen: FrozenDict = _Freezer().freeze({**required, **(metadata or {}), **required}, 1)
     return frozen

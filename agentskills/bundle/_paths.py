@@ -14,7 +14,7 @@ _UNSAFE = re.compile(r"^/|^[A-Za-z]:|(^|/)\.\.(/|$)|[\x00-\x1f]")
 # What tools and systems leave in folders, and `.env`, which holds secrets.
 _CLUTTER = frozenset(
     {".git", ".hg", ".svn", ".venv", ".env", "__pycache__", "__MACOSX"}
-    | {".DS_Store", "Thumbs.db", "desktop.ini", ONE_SKILL_MARKER}
+    | {".DS_Store", "Thumbs.db", "desktop.ini", "Icon\r", ONE_SKILL_MARKER}
 )
 
 
@@ -45,6 +45,8 @@ def clean_path(path: str) -> str:
 
 
 def freeze_resources(resources: Mapping[str, bytes | str] | None) -> Mapping[str, bytes]:
+    if not isinstance(resources, Mapping | None):
+        raise InvalidSkillError("resources is a dict from paths to their contents.")
     files: dict[str, bytes] = {}
     for given, content in (resources or {}).items():
         path = clean_path(given)

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import hashlib
+import io
 import json
 import os
 from collections.abc import Mapping
@@ -14,9 +15,16 @@ from agentskills.bundle._diagnostic import Diagnostic, reading
 from agentskills.bundle._folder import SkillFolder
 from agentskills.bundle._limits import MAX_ZIP_BYTES, check_markdown_size
 from agentskills.bundle._metadata import freeze_metadata, require_text
-from agentskills.bundle._paths import SKILL_FILE, folder_name_for, freeze_resources, is_skill_file
+from agentskills.bundle._paths import (
+    ONE_SKILL_MARKER,
+    SKILL_FILE,
+    folder_name_for,
+    freeze_resources,
+    is_skill_file,
+)
 from agentskills.bundle._specification import violations
 from agentskills.bundle._summary import Described, SkillSummary
+from agentskills.errors import InvalidSkillError
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,6 +104,9 @@ class AgentSkill(Described):
             text = _front_matter.decode(files.pop(SKILL_FILE))
             parsed = _front_matter.parse(text, os.path.basename(folder))
             parsed.warnings.extend(scan.warnings)
+            for nested in scan.nested:
+                remedy = f"To keep it in this one, add an empty file named {ONE_SKILL_MARKER}."
+                parsed.warnings.append(Diagnostic("This is a skill of its own.", remedy, nested))
             return cls._from_parsed(parsed, files, source, file, os.path.basename(folder))
 
     @classmethod
@@ -193,6 +204,8 @@ def _read_bounded(file: str | os.PathLike[str] | bytes | IO[bytes]) -> bytes:
             return _read_bounded(opened)
     if isinstance(file, bytes | bytearray | memoryview):
         return bytes(file)
+    if isinstance(file, io.TextIOBase):
+        raise InvalidSkillError("It was opened as text.", 'Open it with "rb".')
     data = bytearray()
     while len(data) <= MAX_ZIP_BYTES and (piece := file.read(2**20)):
         data += piece

@@ -25,7 +25,7 @@ class Described:
     def allowed_tools(self) -> tuple[str, ...]:
         """The entries of `allowed-tools`, however they were separated. They grant nothing here."""
         value = self.metadata.get("allowed-tools") or []
-        text = " ".join(map(str, value)) if isinstance(value, list) else str(value)
+        text = ", ".join(map(str, value)) if isinstance(value, list) else str(value)
         return tuple(_TOOL_ENTRY.findall(text))
 
     @property

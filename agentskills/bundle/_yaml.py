@@ -53,6 +53,8 @@ class _Reader:
             if event.anchor not in self._anchors:
                 raise _syntax_error(f"the alias *{event.anchor} has no anchor before it", event)
             return self._anchors[event.anchor]
+        if event.tag and not event.tag.startswith("tag:yaml.org"):  # As in `!important thing`.
+            raise _syntax_error(f"the tag {event.tag} is unknown", event)
         if isinstance(event, yaml.ScalarEvent):
             value = event.value if as_text else _scalar(event)
         else:

@@ -3,15 +3,13 @@
 import asyncio
 import importlib
 import importlib.util
-import inspect
 import os
 import sys
-from collections.abc import Mapping
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any, Literal
+from typing import Literal, NamedTuple
 
 from agentskills.agent import ReActAgent
+from agentskills.cli._references import add_tools, as_plugin, resolve
 from agentskills.cli._terminal import note
 from agentskills.errors import ConfigurationError, MissingExtraError, SandboxUnavailableError
 from agentskills.execution import ShellCommandTool
@@ -19,7 +17,13 @@ from agentskills.execution.sandbox import find_sandbox
 from agentskills.models import ChatModel, LiteLLMModel, LocalModel, OpenAIChatModel
 from agentskills.repositories import AgentSkillRepository, open_repository
 from agentskills.skillbox import SkillBox
-from agentskills.tools import Toolkit
+
+
+class ScriptRights(NamedTuple):
+    network: bool
+    variables: list[str] | None
+    packages: list[str] | None
+    skill_packages: bool
 
 
 def build_agent(
@@ -29,18 +33,22 @@ def build_agent(
     tools: list[str] | None,
     hooks: list[str] | None,
     work_dir: Path | None,
+    rights: ScriptRights,
     max_iters: int,
     activation: Literal["call", "session"] = "call",
 ) -> ReActAgent:
     # No watcher: the loop stands still at the prompt, so `chat` refreshes before each turn.
     box = SkillBox(repositories=_repositories(skills), activation=activation, watch=False)
     for reference in tools or _from_environment("AGENTSKILLS_TOOLS"):
-        _add_tools(box, _import(reference))
-    plugins = [_plugin(_import(ref)) for ref in hooks or _from_environment("AGENTSKILLS_HOOK")]
+        add_tools(box, resolve(reference))
+    plugins = [as_plugin(resolve(ref)) for ref in hooks or _from_environment("AGENTSKILLS_HOOK")]
     chat_model = _model(model, base_url)
     # Each further tool slows the embedded model down and misleads it.
-    _enable_execution(box, work_dir, file_tools=not isinstance(chat_model, LocalModel))
-    return ReActAgent(model=chat_model, skill_box=box, hooks=plugins, max_iters=max_iters)
+    _enable_execution(box, work_dir, rights, file_tools=not isinstance(chat_model, LocalModel))
+    try:
+        return ReActAgent(model=chat_model, skill_box=box, hooks=plugins, max_iters=max_iters)
+    except Exception as error:
+        raise ConfigurationError(f"A hook could not be registered: {error}") from error
 
 
 def _from_environment(name: str) -> list[str]:
@@ -80,7 +88,9 @@ def _model(name: str | None, base_url: str | None) -> ChatModel:
     return LiteLLMModel(name, api_key=key)
 
 
-def _enable_execution(box: SkillBox, work_dir: Path | None, *, file_tools: bool) -> None:
+def _enable_execution(
+    box: SkillBox, work_dir: Path | None, rights: ScriptRights, *, file_tools: bool
+) -> None:
     try:
         sandbox = asyncio.run(find_sandbox())
     except SandboxUnavailableError as error:
@@ -92,7 +102,9 @@ def _enable_execution(box: SkillBox, work_dir: Path | None, *, file_tools: bool)
     )
     if file_tools:
         execution.with_read().with_write()
-    execution.enable()
+    if rights.packages or rights.skill_packages:
+        execution.with_dependencies(rights.packages or (), from_skills=rights.skill_packages)
+    execution.allow(network=rights.network, env=rights.variables or ()).enable()
 
 
 _one_question = asyncio.Lock()
@@ -101,6 +113,9 @@ _one_question = asyncio.Lock()
 async def _ask(command: str) -> bool:
     loop, answered = asyncio.get_running_loop(), asyncio.Event()
     async with _one_question:
+        import termios  # Only where there is a sandbox to ask about.
+
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)  # What was typed ahead is no answer to this.
         note(f"Run {command!r} in the sandbox? [y/N] ", "bold", end="")
         loop.add_reader(sys.stdin, answered.set)
         try:
@@ -108,49 +123,3 @@ async def _ask(command: str) -> bool:
         finally:
             loop.remove_reader(sys.stdin)
         return sys.stdin.readline().strip().lower() in ("y", "yes")
-
-
-def _import(reference: str) -> Any:
-    """`module:name`, where the module may also be a path to a .py file."""
-    module, _, name = reference.rpartition(":")
-    if not module or not name:
-        raise ConfigurationError(f"Write {reference!r} as module:name.")
-    path = Path(module).resolve()
-    sys.path.insert(0, str(path.parent) if module.endswith(".py") else os.getcwd())
-    try:
-        return getattr(
-            importlib.import_module(path.stem if module.endswith(".py") else module), name
-        )
-    except Exception as error:
-        raise ConfigurationError(
-            f"Cannot import {reference}: {type(error).__name__}: {error}"
-        ) from error
-
-
-def _add_tools(box: SkillBox, found: Any) -> None:
-    if isinstance(found, Mapping):
-        for skill, tools in found.items():
-            box.bind_tools(skill, _as_tools(tools))
-    elif isinstance(found, Toolkit):
-        for tool in found:
-            groups: list[str | None] = [*found.groups_of(tool.name)]
-            for group in groups or [None]:
-                box.toolkit.add(tool, group=group)
-    else:
-        for tool in _as_tools(found):
-            box.toolkit.add(tool)
-
-
-def _as_tools(found: Any) -> list[Any]:
-    return list(found) if isinstance(found, list | tuple) else [found]
-
-
-def _plugin(found: Any) -> Any:
-    if inspect.isfunction(found):
-        if inspect.iscoroutinefunction(found) or len(inspect.signature(found).parameters) != 1:
-            raise ConfigurationError(f"--hook takes a plugin, or def {found.__name__}(bus).")
-        return SimpleNamespace(register=found)
-    try:
-        return found() if inspect.isclass(found) else found
-    except Exception as error:
-        raise ConfigurationError(f"Cannot make {found.__name__}(): {error}") from error

@@ -8,7 +8,7 @@ import typer
 
 from agentskills.agent import ReActAgent
 from agentskills.cli import _options as option
-from agentskills.cli._assemble import build_agent
+from agentskills.cli._assemble import ScriptRights, build_agent
 from agentskills.cli._terminal import note
 from agentskills.cli._turn import report_skills, show_turn
 from agentskills.errors import AgentSkillsError
@@ -22,11 +22,18 @@ def chat(
     tools: option.Tools = None,
     hooks: option.Hooks = None,
     work_dir: option.WorkDir = None,
+    allow_network: option.AllowNetwork = False,
+    allow_env: option.AllowEnv = None,
+    install: option.Install = None,
+    install_from_skills: option.InstallFromSkills = False,
     as_json: option.Json = False,
     max_iters: option.MaxIters = 20,
 ) -> None:
     """Hold a conversation. Ctrl-C stops an answer; Ctrl-D or /exit ends the chat."""
-    agent = build_agent(skills, model, base_url, tools, hooks, work_dir, max_iters, "session")
+    rights = ScriptRights(allow_network, allow_env, install, install_from_skills)
+    agent = build_agent(
+        skills, model, base_url, tools, hooks, work_dir, rights, max_iters, "session"
+    )
     session = Session()
     failed = False
     # One loop that runs a turn at a time, so that Ctrl-C cancels only that turn.

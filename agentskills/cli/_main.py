@@ -65,7 +65,7 @@ def main() -> NoReturn:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)
-    except (AgentSkillsError, OSError) as error:
+    except (AgentSkillsError, OSError, UnicodeError) as error:
         _fail(str(error), 1)
     except Exception as error:
         # A usage error. Its class comes from click or from typer's own copy, by version.

@@ -56,6 +56,16 @@ WorkDir = Annotated[
         help="The folder that scripts may read and write. Default: an empty temporary one.",
     ),
 ]
+AllowNetwork = Annotated[bool, Option("--allow-network", help="Let scripts use the network.")]
+AllowEnv = Annotated[
+    list[str] | None, Option(metavar="NAME", help="Pass this variable to scripts; repeatable.")
+]
+Install = Annotated[
+    list[str] | None, Option(metavar="PACKAGE", help="A Python package for scripts; repeatable.")
+]
+InstallFromSkills = Annotated[
+    bool, Option("--install-from-skills", help="Also install the packages that skills list.")
+]
 Json = Annotated[
     bool, Option("--json", envvar="AGENTSKILLS_JSON", help="Print each reply as a line of JSON.")
 ]

@@ -13,7 +13,7 @@ def pack(
     address: _store.Address,
     name: Annotated[str | None, Argument(help="Not needed if there is only one skill.")] = None,
     output: Annotated[
-        Path | None, Option("--output", "-o", help="A file or a folder. Default: NAME.skill here.")
+        str | None, Option("--output", "-o", help="A file or a folder. Default: NAME.skill here.")
     ] = None,
     force: Annotated[bool, Option("--force", help="Replace the file if it exists.")] = False,
     encoding: _store.Encoding = None,
@@ -22,7 +22,9 @@ def pack(
     skill = _store.with_repository(address, lambda found: _store.one_skill(found, name), encoding)
     for warning in skill.diagnostics:
         note(f"warning: {warning}", "yellow")
-    target = output or Path()
+    target = Path(output or ".")
+    if output and output.endswith("/"):
+        target.mkdir(parents=True, exist_ok=True)
     if target.is_dir():
         target /= f"{folder_name_for(skill.name)}.skill"
     if target.exists() and not force:

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument
 
 from agentskills.cli import _options as option
-from agentskills.cli._assemble import build_agent
+from agentskills.cli._assemble import ScriptRights, build_agent
 from agentskills.cli._turn import report_skills, show_turn
 from agentskills.sessions import Session
 
@@ -18,12 +18,17 @@ def run(
     tools: option.Tools = None,
     hooks: option.Hooks = None,
     work_dir: option.WorkDir = None,
+    allow_network: option.AllowNetwork = False,
+    allow_env: option.AllowEnv = None,
+    install: option.Install = None,
+    install_from_skills: option.InstallFromSkills = False,
     as_json: option.Json = False,
     max_iters: option.MaxIters = 20,
 ) -> None:
     """Do one task and print the answer."""
     text = sys.stdin.read() if task == "-" else task
-    agent = build_agent(skills, model, base_url, tools, hooks, work_dir, max_iters)
+    rights = ScriptRights(allow_network, allow_env, install, install_from_skills)
+    agent = build_agent(skills, model, base_url, tools, hooks, work_dir, rights, max_iters)
 
     async def answer() -> None:
         async with agent, Session() as session:

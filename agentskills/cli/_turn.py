@@ -42,7 +42,7 @@ def report_skills(agent: ReActAgent, *, has_work_dir: bool) -> None:
     if not agent.skill_box.skills:
         note("No skills were found. Put them in .agents/skills, or pass --skills FOLDER.")
     elif not has_work_dir:
-        note("Scripts work in an empty temporary folder. To give them your files: --work-dir .")
+        note("Scripts work in an empty temporary folder. For your files, use --work-dir FOLDER.")
 
 
 class _View:

@@ -1,29 +1,25 @@
-"""Reading a command line as a skill's author meant it, with the skill's paths filled in."""
+"""Reading a command as a skill's author meant it, with the skill's paths filled in. This blocks."""
 
+import fnmatch
+import os
 import posixpath
 import re
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
-from agentskills.errors import ToolError
+from agentskills.errors import WorkspaceError
+from agentskills.execution import _confined_files
 from agentskills.execution._site import StagedSkill
+from agentskills.execution._words import SKILL_DIR, Token, split
 
-_INTERPRETERS = re.compile(r"python[\d.]*|node|nodejs|bash|sh")
-_HARMLESS_OPTIONS = ("-u", "-B")
-_PLACEHOLDER = re.compile(r"\$\{(?:CLAUDE_)?SKILL_DIR\}|\$(?:CLAUDE_)?SKILL_DIR\b|\{baseDir\}")
-_MARK = "\0"  # Stands for the placeholder. No real argument can hold it.
-_TOKEN = re.compile(
-    r"""(?P<space>(?:[ \t]|\\\n)+)
-      | (?P<comment>\#[^\n]*)
-      | (?P<document><<.*)
-      | (?P<word>(?:[^ \t\n'"\\|&;<>()`] | \\[^\n] | '[^']*' | "(?:[^"\\]|\\.)*")+)
-      | (?P<operator>[\n|&;<>()`]+)
-      | (?P<unclosed>.)""",
-    re.VERBOSE | re.DOTALL,
-)
-_QUOTED = re.compile(r"""\\(.)|'([^']*)'|"((?:[^"\\]|\\.)*)\"""", re.DOTALL)
-_EXPANSION = re.compile(r"`|\$[\w{(@*#?$!-]")
+_INTERPRETER = re.compile(r"python[\d.]*|node|nodejs|bash|sh")
+_BEFORE_A_PROGRAM = re.compile(r"do|then|else|if|while|time|[A-Za-z_]\w*=.*", re.DOTALL)
+_OUTPUT_OPTION = re.compile(r"-o|--out[\w-]*=?")
+# What the word after an interpreter or one of its options is. Any other option runs other code.
+_AFTER_OPTION = {"-u": "script", "-B": "script", "-m": "module", "-X": "value", "-W": "value"}
 
 
 @dataclass(slots=True)
@@ -32,89 +28,108 @@ class Command:
 
     Attributes:
         scripts: The skills' files that it runs as programs.
+        is_one_program: Nothing else runs, and nothing sets its variables.
     """
 
     line: str = ""
     words: list[str] = field(default_factory=list)
     needs_shell: bool = False
+    is_one_program: bool = True
     scripts: list[tuple[StagedSkill, str]] = field(default_factory=list)
 
 
-def parse(text: str, skills: Sequence[StagedSkill], in_workspace: Callable[[str], bool]) -> Command:
-    if _MARK in text or not text.strip():
-        raise ToolError("The command is empty, or holds a null character.")
-    command = Command()
-    position = "program"
-    for token in _TOKEN.finditer(_PLACEHOLDER.sub(_MARK, text.strip())):
-        kind, raw = token.lastgroup, token.group()
-        if kind == "unclosed":
-            raise ToolError("The command has an unclosed quote or a stray backslash.")
-        if kind in ("operator", "document"):
+def parse(text: str, skills: Sequence[StagedSkill], workspace: Path) -> Command:
+    """`skills` has the latest first."""
+    reader = _Reader(skills, workspace)
+    for token in split(text):
+        reader.take(token)
+    return reader.command
+
+
+class _Reader:
+    def __init__(self, skills: Sequence[StagedSkill], workspace: Path) -> None:
+        self.command = Command()
+        self._skills = list(skills)
+        self._workspace = workspace
+        self._position = "program"
+
+    def take(self, token: Token) -> None:
+        command, raw = self.command, token.raw
+        if token.kind == "word" and not token.expands:
+            words = self._resolve(token)
+            command.words += words
+            raw = raw if words == [token.text] else shlex.join(words)
+        elif token.kind == "redirect":
             command.needs_shell = True
-            position = "output" if raw.endswith(">") else "argument" if "<" in raw else "program"
-        elif kind == "word" and _expands(raw):
-            command.needs_shell, position = True, "argument"
-        elif kind == "word":
-            word = _unquote(raw)
-            found = _locate(word, position, skills, in_workspace)
-            if found:
-                skill, prefix, path = found
-                word = f"{prefix}{skill.folder / path}"
-                raw = shlex.quote(word)
-                if position in ("program", "script") and path in skill.skill.resources:
-                    command.scripts.append((skill, path))
-            command.words.append(word.replace(_MARK, _skill_dir(skills)))
-            position = _next_position(position, word)
-        command.line += raw.replace(_MARK, "${SKILL_DIR}")
-    if not command.words and not command.needs_shell:
-        raise ToolError("The command is empty.")
-    return command
+            self._position = "argument" if raw == "<" else "output"
+        elif token.kind != "space":
+            command.needs_shell, command.is_one_program = True, False
+            starts_anew = token.kind == "operator" or _BEFORE_A_PROGRAM.fullmatch(raw)
+            self._position = "program" if starts_anew else "argument"
+        command.line += raw.replace(SKILL_DIR, self._skill_dir)
 
+    @property
+    def _skill_dir(self) -> str:
+        return str(self._skills[0].folder) if self._skills else "$SKILL_DIR"
 
-def _skill_dir(skills: Sequence[StagedSkill]) -> str:
-    return str(skills[0].folder) if skills else "$SKILL_DIR"
+    def _resolve(self, token: Token) -> list[str]:
+        word, position = token.text, self._position
+        self._position = "output" if _OUTPUT_OPTION.fullmatch(word) else "argument"
+        if position == "program" and _BEFORE_A_PROGRAM.fullmatch(word):
+            self._position = "program"
+            self.command.needs_shell, self.command.is_one_program = True, False
+        elif position == "value" or (position == "program" and _INTERPRETER.fullmatch(word)):
+            self._position = "script"
+        elif position == "script" and word.startswith("-"):
+            self._position = _AFTER_OPTION.get(word, "argument")
+        elif position == "module":
+            stem = word.replace(".", "/")
+            self._runs(self._find(f"{stem}.py") or self._find(f"{stem}/__main__.py"))
+        elif position == "script" or (position == "program" and "/" in word):
+            # The skills come first: a file in the workspace cannot pose as one's script.
+            found = self._find(word) or (not self._is_here(word) and self._find(f"scripts/{word}"))
+            word = self._runs(found or None) or word
+        elif position == "argument":
+            return self._matches(word) if token.is_pattern else [self._argument(word)]
+        return [word.replace(SKILL_DIR, self._skill_dir)]
 
+    def _runs(self, found: tuple[StagedSkill, str] | None) -> str | None:
+        if found is None:
+            return None
+        skill, path = found
+        if path in skill.skill.resources:
+            self.command.scripts.append(found)
+        self._skills.sort(key=lambda each: each is not skill)  # Its arguments mean its files.
+        return str(skill.folder / path)
 
-def _next_position(position: str, word: str) -> str:
-    if position == "program" and _INTERPRETERS.fullmatch(word):
-        return "script"
-    return position if position == "script" and word in _HARMLESS_OPTIONS else "argument"
+    def _argument(self, word: str) -> str:
+        option = match.group() if (match := re.match(r"--[\w-]+=", word)) else ""
+        path = word.removeprefix(option)
+        # A bare name is too often an output or a plain word to be taken for a skill's file.
+        may_be_theirs = "/" in path and not _OUTPUT_OPTION.fullmatch(option)
+        if may_be_theirs and not self._is_here(path) and (found := self._find(path)):
+            return f"{option}{found[0].folder / found[1]}"
+        return word.replace(SKILL_DIR, self._skill_dir)
 
-
-def _locate(
-    word: str, position: str, skills: Sequence[StagedSkill], in_workspace: Callable[[str], bool]
-) -> tuple[StagedSkill, str, str] | None:
-    """The skill whose file `word` means, the part of the word before the path, and the path."""
-    option = re.match(r"--[\w-]+=", word)
-    prefix = option.group() if option else ""
-    given = word.removeprefix(prefix)
-    if given.startswith("-") or not given or (option and position != "argument"):
+    def _find(self, given: str) -> tuple[StagedSkill, str] | None:
+        path = posixpath.normpath(given.removeprefix(f"{SKILL_DIR}/"))
+        for skill in self._skills:
+            # As written for a checkout: skills/pdf/scripts/x.py, or ~/.claude/skills/pdf/….
+            inside = f"/{path}".partition(f"/skills/{skill.skill.name}/")[2] or path
+            if skill.has(inside):
+                return skill, inside
         return None
 
-    def latest_with(path: str) -> tuple[StagedSkill, str, str] | None:
-        path = posixpath.normpath(path) + "/" * path.endswith("/")
-        return next(((skill, prefix, path) for skill in skills if skill.has(path)), None)
+    def _is_here(self, path: str) -> bool:
+        return os.path.lexists(self._workspace / path)
 
-    if given.startswith(f"{_MARK}/"):
-        return latest_with(given[2:])
-    if position == "script" or (position == "program" and "/" in given):
-        # A file in the workspace cannot pose as a skill's script.
-        if found := latest_with(given):
-            return found
-        return None if in_workspace(given) else latest_with(f"scripts/{given}")
-    return latest_with(given) if position == "argument" and not in_workspace(given) else None
-
-
-def _expands(raw: str) -> bool:
-    """Whether a shell would substitute something in this word."""
-    exposed = _QUOTED.sub(lambda m: re.sub(r"\\.", " ", m[3] or " ", flags=re.DOTALL), raw)
-    return bool(_EXPANSION.search(exposed))
-
-
-def _unquote(raw: str) -> str:
-    def inner(match: re.Match[str]) -> str:
-        if match[3] is None:
-            return match[1] or match[2]
-        return re.sub(r'\\([$`"\\])|\\\n', r"\1", match[3])
-
-    return _QUOTED.sub(inner, raw)
+    def _matches(self, pattern: str) -> list[str]:
+        """As a shell expands `*.csv`, but only in the last part, and only in the workspace."""
+        folder, name = posixpath.split(pattern)
+        found: list[str] = []
+        with suppress(WorkspaceError):
+            names = fnmatch.filter(_confined_files.entries(self._workspace, folder), name)
+            found = [each for each in names if name.startswith(".") or not each.startswith(".")]
+        # "./" keeps a file named like an option from being one.
+        paths = [posixpath.join(folder or "." * each.startswith("-"), each) for each in found]
+        return paths or [pattern.replace(SKILL_DIR, self._skill_dir)]

@@ -64,8 +64,8 @@ def regular_files(root: Path) -> dict[str, os.stat_result]:
     def walk(folder: int, prefix: str) -> None:
         nonlocal budget
         for name, status in _scan(folder):
-            if (budget := budget - 1) < 0:
-                return
+            if not (budget := budget - 1):
+                raise WorkspaceError(f"The workspace has {_MAX_WALK_ENTRIES:,} entries or more.")
             if stat.S_ISREG(status.st_mode):
                 found[prefix + name] = status
             elif stat.S_ISDIR(status.st_mode) and prefix.count("/") < _MAX_WALK_DEPTH:

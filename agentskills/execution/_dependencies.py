@@ -27,7 +27,7 @@ from agentskills.execution.sandbox import Limits, NoSandbox, Policy
 
 _MAX_REQUIREMENTS = 100
 _INSTALL_SECONDS = 600
-_INSTALL_LIMITS = Limits(memory_bytes=16 * 2**30, file_bytes=8 * 2**30)
+_INSTALL_LIMITS = Limits(timeout=_INSTALL_SECONDS, memory_bytes=16 * 2**30, file_bytes=8 * 2**30)
 _INLINE_METADATA = re.compile(r"^# /// script\s*\n((?:#.*\n)*?)# ///\s*$", re.MULTILINE)
 # A name with extras, versions and markers. A URL, a path or an option would choose the source.
 _REQUIREMENT = re.compile(
@@ -103,8 +103,7 @@ async def _install(requirements: list[str], folder: Path) -> None:
     # The host's variables and settings choose the index.
     policy = Policy(cwd=folder, env=os.environ, limits=_INSTALL_LIMITS)
     try:
-        async with asyncio.timeout(_INSTALL_SECONDS):
-            status = await NoSandbox().run(command, policy, collect)
+        status = await NoSandbox().run(command, policy, collect)
     except TimeoutError:
         raise ToolError(f"Installing the dependencies took over {_INSTALL_SECONDS} s.") from None
     if status:

@@ -109,7 +109,7 @@ class FileTools:
             inside = path.removeprefix("./")
             if Path(path).is_relative_to(staged.folder):
                 return staged.folder, path
-            in_skill = staged.has(inside) or staged.has(f"{inside}/")
+            in_skill = staged.has(inside)
             if in_skill and not await to_thread.run_sync(os.path.lexists, root / inside):
                 return staged.folder, inside
         return root, path

@@ -35,7 +35,6 @@ class Scratch:
         self._lock = threading.Lock()
         self._root: Path | None = None
         self._release: weakref.finalize[..., Scratch] | None = None
-        self._names = itertools.count(1)
 
     async def folder(self, kind: str) -> ScratchFolder:
         """A new, empty folder."""
@@ -54,7 +53,7 @@ class Scratch:
                 self._release = weakref.finalize(
                     self, _release_root, self._root, claim, os.getpid()
                 )
-            (path := self._root / f"{kind}-{next(self._names)}").mkdir()
+            (path := self._root / f"{kind}-{os.urandom(8).hex()}").mkdir()
             return path
 
     def _close(self) -> None:

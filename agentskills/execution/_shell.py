@@ -4,11 +4,8 @@ import logging
 import math
 import os
 import re
-import shlex
-import sys
 from collections.abc import Awaitable, Callable, Iterable
-from contextlib import AsyncExitStack
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -16,14 +13,12 @@ from anyio import to_thread
 
 from agentskills._concurrency import PerLoop
 from agentskills._text import ClippedText, listing
-from agentskills.errors import ConfigurationError, ToolError
+from agentskills.errors import ConfigurationError, SandboxUnavailableError, ToolError
 from agentskills.execution._command import Command, parse
 from agentskills.execution._dependencies import environment_for, requirements_of
-from agentskills.execution._policy import build_policy
-from agentskills.execution._site import Site, StagedSkill
-from agentskills.execution._workspace import Workspace
+from agentskills.execution._plan import Plan
+from agentskills.execution._site import Site
 from agentskills.execution.sandbox import Limits, Policy, Sandbox, find_sandbox
-from agentskills.execution.sandbox._system import node_program
 from agentskills.messages import ToolResult
 from agentskills.tools import Tool, ToolContext
 
@@ -34,7 +29,12 @@ SHELL_TOOL = "execute_shell_command"
 _logger = logging.getLogger("agentskills")
 _MAX_COMMAND_CHARS = 30_000
 _TIMED_OUT = 124  # As the `timeout` program reports it.
-_MISSING_MODULE = re.compile(r"ModuleNotFoundError: No module named '([\w-]+)")
+_MISSING_MODULE = re.compile(
+    r"No module named '?([\w-]+)|Cannot find (?:module|package) '([\w@][^']*)'"
+)
+_PYTHON_REMEDY = "the host can provide it with with_dependencies([...]), or with --install."
+_NODE_REMEDY = "it belongs in the skill's own node_modules folder."
+_READER_GRACE_SECONDS = 60
 
 
 class ShellCommandTool(Tool):
@@ -88,9 +88,7 @@ class ShellCommandTool(Tool):
         site = self._site
         workspace = await site.workspaces.for_writing(context.session)
         skills = await site.loaded_skills(context.session)
-        parsed = await to_thread.run_sync(
-            parse, command, skills, lambda path: os.path.lexists(workspace.path / path)
-        )
+        parsed = await to_thread.run_sync(parse, command, skills, workspace.path)
         listed = not parsed.needs_shell and parsed.words[0] in self.allowed_commands
         if not (listed or self._allow_any or await self._approve(command)):
             raise ToolError(
@@ -99,28 +97,29 @@ class ShellCommandTool(Tool):
                 "redirects, variables or &&. You are already in the working folder."
             )
         packages = await self._packages_for(parsed)
-        # A shell could hand one skill's secrets to any other program, unless a person checked it.
-        vouched_for = listed or not self._allow_any or not parsed.needs_shell
-        seconds = (
-            min(timeout, self.limits.timeout) if timeout and timeout > 0 else self.limits.timeout
-        )
+        limits = self.limits
+        if timeout and 0 < timeout < limits.timeout:
+            limits = replace(limits, timeout=timeout)
 
-        async with self._slots.get(), AsyncExitStack() as stack:
+        async with self._slots.get():
             temporary = await site.scratch.folder("tmp")
-            stack.push_async_callback(temporary.remove)
-            argv, policy = await to_thread.run_sync(
-                partial(
-                    self._plan,
-                    parsed,
-                    listed,
-                    vouched_for,
-                    workspace,
-                    temporary.path,
-                    skills,
-                    packages,
+            try:
+                plan = Plan(
+                    site=site,
+                    command=parsed,
+                    in_shell=not listed,
+                    skills=skills,
+                    workspace=workspace.path,
+                    temporary=temporary.path,
+                    packages=packages,
+                    limits=limits,
                 )
-            )
-            return await self._run(argv, policy, seconds, context)
+                return await self._run(*await to_thread.run_sync(plan.build), context)
+            except (ConfigurationError, SandboxUnavailableError) as error:
+                _logger.error("A command could not run: %s", error)  # Only the host can mend it.
+                raise
+            finally:
+                await temporary.remove()
 
     async def _approve(self, command: str) -> bool:
         if self._approval is None:
@@ -140,46 +139,7 @@ class ShellCommandTool(Tool):
                     wanted += await to_thread.run_sync(requirements_of, staged.skill, script)
         return await environment_for(wanted) if wanted else None
 
-    def _plan(
-        self,
-        command: Command,
-        listed: bool,
-        vouched_for: bool,
-        workspace: Workspace,
-        temporary: Path,
-        skills: list[StagedSkill],
-        packages: Path | None,
-    ) -> tuple[list[str], Policy]:
-        site = self._site
-        owners = list(dict.fromkeys(staged for staged, _ in command.scripts))
-        names: set[str | None] = {None}
-        if len(owners) == 1 and vouched_for:
-            names |= {owners[0].skill.name, owners[0].skill.skill_id}
-        shared_root = [workspace.path.parent] if site.workspaces.per_session else []
-        policy = build_policy(
-            workspace=workspace.path,
-            temporary=temporary,
-            private=[temporary.parent, *shared_root],
-            skills=list(dict.fromkeys([*owners, *skills])),
-            grants=[grant for grant in site.grants if grant.skill in names],
-            packages=packages,
-            limits=self.limits,
-        )
-        programs = {"python": sys.executable, "python3": sys.executable}
-        if node := node_program():
-            programs |= {"node": str(node), "nodejs": str(node)}
-        if listed:
-            return [programs.get(command.words[0], command.words[0]), *command.words[1:]], policy
-        # As functions, so that these names mean the same inside a pipeline.
-        aliases = "".join(
-            f'{name}() {{ {shlex.quote(path)} "$@"; }}; ' for name, path in programs.items()
-        )
-        shell = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
-        return [shell, "-c", aliases + command.line], policy
-
-    async def _run(
-        self, argv: list[str], policy: Policy, seconds: float, context: ToolContext[Any]
-    ) -> ToolResult:
+    async def _run(self, argv: list[str], policy: Policy, context: ToolContext[Any]) -> ToolResult:
         sandbox = await self._chosen_sandbox()
         output = {name: ClippedText(self.limits.output_chars) for name in ("stdout", "stderr")}
 
@@ -187,17 +147,19 @@ class ShellCommandTool(Tool):
             output[channel].add(text)
             await context.emit(text, channel)
 
-        note = ""
+        note, seconds = "", policy.limits.timeout
         try:
-            async with asyncio.timeout(seconds):
+            # The sandbox keeps the time-out. This frees the turn from a reader who has stalled.
+            async with asyncio.timeout(seconds + _READER_GRACE_SECONDS):
                 status = await sandbox.run(argv, policy, relay)
         except TimeoutError:
             status, note = _TIMED_OUT, f"\nThe command was stopped after {seconds:g} seconds."
         stdout, stderr = str(output["stdout"]), str(output["stderr"])
         if status and (missing := _MISSING_MODULE.search(stderr)):
             note = (
-                f"\nThe module {missing[1]} is not installed, and pip cannot work in here. Tell "
-                "the user: the host can provide it with code_execution().with_dependencies([...])."
+                f"\nThe module {missing[1] or missing[2]} is not installed, and nothing can be "
+                "installed in here. Tell the user: "
+                f"{_PYTHON_REMEDY if missing[1] else _NODE_REMEDY}"
             )
         return ToolResult(
             f"<returncode>{status}</returncode>\n<stdout>{stdout}</stdout>\n"

@@ -1,29 +1,36 @@
 """What the shell and file tools know of a session: where it works and what it has loaded."""
 
+import logging
+import sys
+import tempfile
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from agentskills.bundle import AgentSkill
+from agentskills.errors import ConfigurationError
 from agentskills.execution._scratch import Scratch
 from agentskills.execution._workspace import Workspaces
 from agentskills.sessions import Session
 
+_logger = logging.getLogger("agentskills")
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class StagedSkill:
+    """`keys` are the strings by which a grant can mean this skill."""
+
     skill: AgentSkill
     folder: Path
+    keys: Sequence[str]
 
     def has(self, path: str) -> bool:
-        """Whether `path` is one of its files or, if it has a slash, one of its folders."""
-        resources = self.skill.resources
-        if path in resources or path == "SKILL.md":
-            return True
-        return "/" in path and any(name.startswith(path.rstrip("/") + "/") for name in resources)
+        """Whether `path` is one of its files or folders."""
+        resources, folder = self.skill.resources, path.rstrip("/") + "/"
+        return path in ("SKILL.md", *resources) or any(p.startswith(folder) for p in resources)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Grant:
     """Rights beyond the default, for the scripts of one skill or (None) for every command."""
 
@@ -32,6 +39,21 @@ class Grant:
     read: Sequence[Path] = ()
     write: Sequence[Path] = ()
     env: Mapping[str, str | None] = field(default_factory=dict, repr=False)
+    _resolved: bool = False
+
+    def resolve(self) -> None:
+        """Follow the paths' links, once, before any script can plant one. This blocks."""
+        if not self._resolved:
+            self.read = [path.expanduser().resolve() for path in self.read]
+            self.write = [path.expanduser().resolve() for path in self.write]
+            self._resolved = True
+
+    def check(self) -> None:
+        for path in (*self.read, *self.write):
+            if not path.exists() or path.resolve() != path:
+                raise ConfigurationError(
+                    f"Scripts were granted {path}; it is missing or now a link."
+                )
 
 
 async def no_skills(session: Session) -> list[StagedSkill]:
@@ -47,6 +69,25 @@ class Site:
         self.install_skill_dependencies = False
         # The latest first.
         self.loaded_skills: Callable[[Session], Awaitable[list[StagedSkill]]] = no_skills
+
+    def check_work_dir(self, skill_folders: Sequence[Path]) -> None:
+        """This blocks."""
+        if self.workspaces.work_dir is None or self.workspaces.per_session:
+            return
+        work_dir = Path(self.workspaces.work_dir).expanduser().resolve()
+        if Path(tempfile.gettempdir()).resolve().is_relative_to(work_dir):
+            raise ConfigurationError(
+                f"{work_dir} holds all sessions' temporary files. Choose another."
+            )
+        code = dict.fromkeys(
+            p.resolve() for p in (Path(sys.prefix), Path(__file__).parents[1], *skill_folders)
+        )
+        if exposed := [str(path) for path in code if path.is_relative_to(work_dir)]:
+            _logger.warning(
+                "Scripts may write all of %s, and so can change the code in %s. "
+                "Give them a folder that holds only data.",
+                *(work_dir, ", ".join(exposed)),
+            )
 
     async def aclose(self) -> None:
         self.workspaces.forget_all()

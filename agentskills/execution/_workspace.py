@@ -22,7 +22,7 @@ class Workspace:
     def __init__(self, path: Path, temporary: ScratchFolder | None = None) -> None:
         self.path = path
         self._temporary = temporary
-        self._before_call: dict[str, tuple[int, ...]] | None = None
+        self._before_call: dict[str, tuple[int, ...]] | WorkspaceError | None = None
 
     def __repr__(self) -> str:
         return f"<Workspace {self.path}>"
@@ -43,6 +43,8 @@ class Workspace:
         """The files that are new or changed since the session's latest call began to use tools."""
         if (before := self._before_call) is None:
             return []
+        if isinstance(before, WorkspaceError):
+            raise before
         return [path for path, state in (await self._states()).items() if before.get(path) != state]
 
     async def _states(self) -> dict[str, tuple[int, ...]]:
@@ -82,7 +84,11 @@ class Workspaces:
         """As `get`, and notes what is there before this call changes anything."""
         workspace = await self.get(session)
         if workspace._before_call is None:
-            states = await workspace._states()
+            states: dict[str, tuple[int, ...]] | WorkspaceError
+            try:
+                states = await workspace._states()
+            except WorkspaceError as error:  # Too large to compare, but still fit to work in.
+                states = error
             if workspace._before_call is None:
                 workspace._before_call = states
         return workspace

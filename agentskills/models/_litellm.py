@@ -51,11 +51,12 @@ class LiteLLMModel(RemoteModel):
             self._litellm = await to_thread.run_sync(_import_litellm, abandon_on_cancel=True)
 
     def _secrets(self, request: ModelRequest) -> Iterable[str]:
-        headers = self._settings.get("extra_headers") or {}
-        for source in (os.environ, self._settings, request.settings, headers):
+        for source in (os.environ, self._settings, request.settings):
             for name, value in source.items():
                 if isinstance(value, str) and _SECRET_NAME.search(name):
-                    yield value.removeprefix("Bearer ").strip()
+                    yield value
+                elif isinstance(value, Mapping) and name.endswith("headers"):
+                    yield from map(str, value.values())
 
     def _chunks(self, request: ModelRequest) -> AsyncGenerator[list[Any], None]:
         # In mid-request, litellm imports modules, loads certificates and fetches credentials.

@@ -5,13 +5,13 @@ import os
 from collections.abc import AsyncGenerator, Iterable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from anyio import move_on_after, to_thread
 
 from agentskills._concurrency import LoopResource
 from agentskills.errors import ConfigurationError, IncompleteStreamError, ModelError
-from agentskills.models._base import ModelRequest
+from agentskills.models._base import DeltaHandler, ModelRequest, ModelResponse
 from agentskills.models._codec.encode import encode_request
 from agentskills.models._codec.failures import failure_for_status
 from agentskills.models._remote import RemoteModel
@@ -61,16 +61,28 @@ class OpenAIChatModel(RemoteModel):
         if api_key is None and base_url in (default_url, _OPENAI_URL):
             api_key = os.environ.get("OPENAI_API_KEY")
         api_key = (api_key or "").strip()
-        if not api_key.isprintable():
-            raise ConfigurationError("The API key holds a line break or a control character.")
+        if not all(value.isprintable() for value in (api_key, *(headers or {}).values())):
+            raise ConfigurationError(
+                "The API key or a header holds a line break or a control character."
+            )
         self._url, self._host = _endpoint(base_url)
         self._headers = {"Content-Type": "application/json", **(headers or {})}
         if api_key:
             self._headers["Authorization"] = f"Bearer {api_key}"
-        self._hidden = [api_key, *(headers or {}).values(), urlsplit(base_url).query, proxy or ""]
+        self._hidden = [api_key, *(headers or {}).values(), proxy or ""]
+        self._hidden += [value for _, value in parse_qsl(urlsplit(base_url).query)]
         self._proxy = proxy
         self._settings = {"model": name, **settings}
         self._pool = LoopResource(_open_pool)
+
+    async def generate(
+        self, request: ModelRequest, on_delta: DeltaHandler | None = None
+    ) -> ModelResponse:
+        self._pool.retain()  # Another agent that shares this model may close it meanwhile.
+        try:
+            return await super().generate(request, on_delta)
+        finally:
+            await self._pool.release()
 
     async def aclose(self) -> None:
         await self._pool.aclose()

@@ -99,7 +99,9 @@ class RemoteModel(ChatModel):
 
     def _explain(self, error: ModelError, request: ModelRequest) -> ModelError:
         text = str(error)
-        for secret in sorted(self._secrets(request), key=len, reverse=True):
+        # By word, since an error may echo a key without the "Bearer" before it.
+        words = [word for value in self._secrets(request) for word in value.split()]
+        for secret in sorted(words, key=len, reverse=True):
             if len(secret) >= _SHORTEST_SECRET:
                 text = text.replace(secret, "[hidden]")
         text = " ".join(text.split())[:_MAX_ERROR_CHARS].rstrip(".:")

@@ -80,11 +80,13 @@ def read_only_error(repository: AgentSkillRepository) -> ReadOnlyRepositoryError
 
 
 def exists_error(names: Iterable[str]) -> SkillExistsError:
-    return SkillExistsError(f"Already there: {', '.join(names)}. Use force to replace.")
+    return SkillExistsError(f"Already there: {', '.join(names)}. Nothing was written.")
 
 
 def as_batch(skills: AgentSkill | Iterable[AgentSkill]) -> list[AgentSkill]:
     batch = [skills] if isinstance(skills, AgentSkill) else list(skills)
+    if not all(isinstance(skill, AgentSkill) for skill in batch):
+        raise InvalidSkillError("save takes AgentSkills, as from AgentSkill.from_directory(path).")
     for name, count in Counter(skill.name for skill in batch).items():
         if count > 1:
             raise SkillExistsError(f"{count} of the skills to save are named {name}.")

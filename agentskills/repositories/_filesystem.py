@@ -71,9 +71,9 @@ class FileSystemSkillRepository(AgentSkillRepository):
                 known = folders.get(skill.name)
                 targets.append(self._own(known) if known else self._place(skill, targets))
                 write_folder(new := scratch / str(number), skill._files())
-                if known and os.path.isfile(secrets := f"{known}/.env"):
-                    shutil.copy(secrets, new)  # No skill holds it, so no save may lose it.
                 flush(new, *new.rglob("*"))
+                if known and not os.path.islink(known):
+                    _carry_over(Path(known), new)
             # Only now, with all of them written, does anything change.
             for number, target in enumerate(targets):
                 swap_in(scratch / str(number), target)
@@ -112,7 +112,8 @@ class FileSystemSkillRepository(AgentSkillRepository):
     def _own(self, folder: str) -> Path:
         """The folder of an existing skill, if replacing it would take nothing else along."""
         (contents := SkillFolder(folder)).scan()
-        if not os.path.islink(folder) and (contents.nested or os.path.lexists(f"{folder}/.git")):
+        histories = {".git", ".hg", ".svn"} & set(map(os.path.basename, contents.left_out))
+        if not os.path.islink(folder) and (contents.nested or histories):
             raise RepositoryError(f"{folder} also holds other skills or a git history.")
         return Path(folder)
 
@@ -124,3 +125,14 @@ class FileSystemSkillRepository(AgentSkillRepository):
         while os.path.lexists(target) or target in planned or not may_hold_skills(target.name):
             target = root / f"{stem}-{(number := number + 1)}"
         return target
+
+
+def _carry_over(old: Path, new: Path) -> None:
+    """No skill holds a folder's .env files or its outward links, so no save may lose them."""
+    (contents := SkillFolder(str(old))).scan()
+    for path in contents.left_out:
+        source, target = old / path, new / path
+        is_kept = source.is_symlink() or (source.name == ".env" and source.is_file())
+        if is_kept and not os.path.lexists(target):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(source, target, follow_symlinks=False)

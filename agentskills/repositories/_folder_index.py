@@ -1,6 +1,7 @@
 """The skills in a tree of folders. Everything here blocks."""
 
 import os
+import threading
 from collections import deque
 from dataclasses import dataclass, replace
 
@@ -30,9 +31,14 @@ class FolderIndex:
         self.folders: dict[str, str] = {}
         self.diagnostics: list[Diagnostic] = []
         self._source = source
+        self._scanning = threading.Lock()
         self._parsed: dict[str, _Parsed] = {}
 
     def scan(self) -> list[SkillSummary]:
+        with self._scanning:  # Or a slow, older scan could overwrite a newer one's result.
+            return self._scan()
+
+    def _scan(self) -> list[SkillSummary]:
         parsed, diagnostics = self._discover()
         folders: dict[str, str] = {}
         summaries = []

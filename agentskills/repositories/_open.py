@@ -1,4 +1,5 @@
 import os
+import re
 from urllib.parse import parse_qsl, unquote
 
 from agentskills.errors import ConfigurationError
@@ -20,7 +21,8 @@ def open_repository(url_or_path: str | os.PathLike[str]) -> AgentSkillRepository
     scheme, is_url, rest = address.partition("://")
     if address.startswith("git+"):
         return _open_git(address.removeprefix("git+"))
-    if not is_url:
+    # Without its two slashes, an address would be taken for a path, and printed with its password.
+    if not is_url and not re.match(r"(mysql|mariadb|nacos|pkg|https?)[\w+]*:|$", address):
         if address.lower().endswith((".zip", ".skill")):
             return ArchiveRepository(address)
         return FileSystemSkillRepository(address)
@@ -49,4 +51,8 @@ def _open_git(address: str) -> GitSkillRepository:
     ref = None
     if (at := url.rfind("@")) > path_start and not (path_start < 0 and "://" in url):
         url, ref = url[:at], unquote(url[at + 1 :])
+        if "://" in url and re.match(r"[\w-]+(\.[\w-]+)+(:\d+)?/", ref) and ref[0].isalpha():
+            raise ConfigurationError(
+                "The git URL is ambiguous. Percent-encode any / in its token or ref."
+            )
     return GitSkillRepository(url, ref, subfolder=options.get("subdirectory"))

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from agentskills._concurrency import uninterrupted
 from agentskills.errors import SessionBusyError
-from agentskills.messages import Message, Usage
+from agentskills.messages import Message, Usage, _require_messages
 
 
 class Session:
@@ -33,6 +33,7 @@ class Session:
         self.id = id or secrets.token_hex(16)
         self.user_id = user_id
         self.messages = list(messages)
+        _require_messages(self.messages)
         self.metadata = dict(metadata or {})
         self.usage = Usage()
         self.active_skills: list[str] = []

@@ -1,19 +1,21 @@
 """Which skills a session may use, and which of them are active."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from agentskills.bundle import AgentSkill, SkillSummary
-from agentskills.errors import SkillNotFoundError
+from agentskills.errors import ConfigurationError, SkillNotFoundError
 from agentskills.events import PreReasoningEvent
 from agentskills.sessions import Session
 from agentskills.skillbox._cache import SkillCache
 from agentskills.skillbox._library import Library
-from agentskills.skillbox._snapshot import Entry, Snapshot, View
+from agentskills.skillbox._snapshot import GROUP_PREFIX, Entry, Snapshot, View
 
 SkillFilter: TypeAlias = Callable[[SkillSummary, Session], bool]
-GROUP_PREFIX = "skill:"
+# A coroutine counts as true, so it would let everyone use everything.
+ASYNC_FILTER = "skill_filter cannot be async. Put the user's rights in session.metadata."
 
 
 @dataclass(slots=True)
@@ -23,7 +25,7 @@ class CallSkills:
     snapshot: Snapshot
     permitted: View
     skills: dict[str, AgentSkill] = field(default_factory=dict)
-    read_by_model: set[str] = field(default_factory=set)
+    load_calls: dict[str, str] = field(default_factory=dict)  # From a name to its tool call's id.
     request: PreReasoningEvent | None = None
 
 
@@ -75,29 +77,35 @@ class Access:
     def sync_groups(self, session: Session) -> None:
         groups = session.active_tool_groups
         groups.difference_update([group for group in groups if group.startswith(GROUP_PREFIX)])
-        for name, entry in self.active(session).items():
-            # Tools that were bound before the repositories were read may be under the id.
-            groups.update((GROUP_PREFIX + name, GROUP_PREFIX + entry.summary.skill_id))
+        call = self.call(session)
+        for entry in self.active(session).values():
+            groups.update(call.snapshot.tool_groups(entry))
 
     async def fetch(self, entry: Entry, session: Session) -> AgentSkill:
         pinned, name = self.call(session).skills, entry.summary.name
         if name not in pinned:
             skill = await self._cache.get(entry)
             # The store may hold a newer version than the one that the filter was shown.
-            if skill.metadata != entry.summary.metadata and not self._permits(skill, session):
+            if skill.metadata != entry.summary.metadata and not self._permits(
+                skill.summary(), session
+            ):
                 raise SkillNotFoundError(f"The skill {name} is no longer available.")
             pinned.setdefault(name, skill)
         return pinned[name]
 
-    def _permits(self, skill: AgentSkill, session: Session) -> bool:
-        return self._filter is None or self._filter(skill.summary(), session)
+    def _permits(self, skill: SkillSummary, session: Session) -> bool:
+        verdict = self._filter is None or self._filter(skill, session)
+        if verdict is not True and verdict is not False and inspect.isawaitable(verdict):
+            getattr(verdict, "close", bool)()
+            raise ConfigurationError(ASYNC_FILTER)
+        return bool(verdict)
 
     def _fresh(self, session: Session) -> CallSkills:
         snapshot = self._library.snapshot
         if self._filter is None:
             return CallSkills(snapshot, snapshot.everything)
         entries = snapshot.everything.entries.items()
-        names = tuple([name for name, entry in entries if self._filter(entry.summary, session)])
+        names = tuple([name for name, entry in entries if self._permits(entry.summary, session)])
         return CallSkills(snapshot, snapshot.view_of(names))
 
     def _switches(self, view: View, session: Session | None) -> dict[str, bool]:

@@ -17,13 +17,14 @@ from agentskills.events import RepositoryStatusEvent
 from agentskills.execution import Workspace
 from agentskills.repositories import AgentSkillRepository
 from agentskills.sessions import Session
-from agentskills.skillbox._access import GROUP_PREFIX, Access, SkillFilter
+from agentskills.skillbox._access import ASYNC_FILTER, Access, SkillFilter
 from agentskills.skillbox._cache import SkillCache
 from agentskills.skillbox._code_execution import CodeExecution, CodeExecutionBuilder
 from agentskills.skillbox._library import Library
 from agentskills.skillbox._loader import Loader
-from agentskills.skillbox._snapshot import Entry
+from agentskills.skillbox._snapshot import GROUP_PREFIX, Entry
 from agentskills.tools import Tool, Toolkit
+from agentskills.tools._toolkit import as_tool_list
 
 _logger = logging.getLogger("agentskills")
 
@@ -55,7 +56,9 @@ class SkillBox:
         cache_bytes: int = 128 * 2**20,
     ) -> None:
         self.toolkit = toolkit or Toolkit()
-        self.repositories = tuple(repositories)
+        self.repositories = (
+            tuple(repositories) if isinstance(repositories, Iterable) else (repositories,)
+        )
         self.activation = activation
         if not isinstance(self.toolkit, Toolkit):
             raise ConfigurationError("The first argument is a Toolkit; use repositories=[...].")
@@ -66,10 +69,7 @@ class SkillBox:
         if activation not in ("call", "session"):
             raise ConfigurationError(f'activation is "call" or "session", not {activation!r}.')
         if inspect.iscoroutinefunction(skill_filter):
-            # A coroutine counts as true, so it would let everyone use everything.
-            raise ConfigurationError(
-                "skill_filter cannot be async. Put rights in session.metadata."
-            )
+            raise ConfigurationError(ASYNC_FILTER)
         if watch_interval is not None and not watch_interval > 0:
             raise ConfigurationError("watch_interval must be above zero, or None.")
         self._library = Library(
@@ -104,24 +104,23 @@ class SkillBox:
         """Add a skill, or replace the one of that name. `tools` stay hidden until it is loaded."""
         if not isinstance(skill, AgentSkill):
             raise ConfigurationError(f"register_skill takes an AgentSkill, not {skill!r}.")
-        for tool in tools:
-            self.toolkit.add(tool, group=GROUP_PREFIX + skill.name)
+        self._bind(skill.name, tools)
         self._library.register(skill)
 
     def remove_skill(self, skill_id: str) -> bool:
-        """Take a skill and its tools out of this box. Returns whether it was there."""
-        if not (entry := self._library.snapshot.everything.find(skill_id)):
-            return False
-        self._library.remove(entry.summary.name)
-        for key in (entry.summary.name, entry.summary.skill_id):
+        """Take a skill and its tools out of this box, wherever it comes from or will come from.
+
+        Returns whether the box knew of it.
+        """
+        name = self._library.name_of(skill_id)
+        self._library.remove(name or skill_id)
+        for key in {name or skill_id, skill_id}:
             self.toolkit.remove_group(GROUP_PREFIX + key)
-        return True
+        return name is not None
 
     def bind_tools(self, skill_id: str, tools: Iterable[Tool | Callable[..., Any]]) -> None:
         """Show `tools` only while this skill is active. The skill need not exist yet."""
-        entry = self._library.snapshot.everything.find(skill_id)
-        for tool in tools:
-            self.toolkit.add(tool, group=GROUP_PREFIX + (entry.summary.name if entry else skill_id))
+        self._bind(self._library.name_of(skill_id) or skill_id, tools)
 
     async def get_skill(self, skill_id: str) -> AgentSkill:
         """The whole skill, whatever the filter says."""
@@ -212,7 +211,7 @@ class SkillBox:
         self._users += 1
         try:
             await self.refresh()
-            await self._execution.open()
+            await self._execution.open(self.repositories)
         except BaseException:
             await self.__aexit__()
             raise
@@ -228,6 +227,10 @@ class SkillBox:
     async def aclose(self) -> None:
         """Stop watching, close the repositories and remove temporary folders."""
         await uninterrupted(self._release())
+
+    def _bind(self, key: str, tools: Iterable[Tool | Callable[..., Any]]) -> None:
+        for tool in as_tool_list(tools):
+            self.toolkit._confine_to(GROUP_PREFIX + key, tool)
 
     async def _release(self) -> None:
         if self._watcher:

@@ -53,7 +53,8 @@ class SkillCache:
             self._bytes -= _size(self._skills.pop(entry))
 
     def _keep(self, entry: Entry, skill: AgentSkill) -> None:
-        if _size(skill) <= self._max_bytes:
+        # If the store has moved on since the listing, this is not the entry's version.
+        if skill.metadata == entry.summary.metadata and _size(skill) <= self._max_bytes:
             self._skills[entry] = skill
             self._bytes += _size(skill)
         while self._bytes > self._max_bytes:

@@ -6,12 +6,15 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any, Self
 
+from anyio import to_thread
+
 from agentskills.errors import ConfigurationError
 from agentskills.execution import ShellCommandTool
 from agentskills.execution._dependencies import is_plain_requirement
 from agentskills.execution._file_tools import FileTools
 from agentskills.execution._site import Grant, Site, StagedSkill, no_skills
 from agentskills.execution._staging import Stager
+from agentskills.repositories import AgentSkillRepository, FileSystemSkillRepository
 from agentskills.sessions import Session
 from agentskills.skillbox._access import Access
 from agentskills.skillbox._snapshot import Entry
@@ -31,8 +34,11 @@ class CodeExecution:
         if self.tools:
             await self._stage(entry, session)
 
-    async def open(self) -> None:
+    async def open(self, repositories: Iterable[AgentSkillRepository]) -> None:
         """Fails now if there is no sandbox, and keeps the one that there is ready."""
+        if self.tools:
+            folders = [r.path for r in repositories if isinstance(r, FileSystemSkillRepository)]
+            await to_thread.run_sync(self.site.check_work_dir, folders)
         for tool in self.tools:
             if isinstance(tool, ShellCommandTool) and self._opened is None:
                 self._opened = AsyncExitStack()
@@ -54,7 +60,8 @@ class CodeExecution:
         # Held by the call, so the folder outlasts a newer version's arrival.
         if entry not in session.call_state:
             session.call_state[entry] = await self.stager.stage(entry, skill)
-        return StagedSkill(skill, session.call_state[entry].path)
+        keys = self._access.call(session).snapshot.keys_that_find(entry)
+        return StagedSkill(skill, session.call_state[entry].path, keys)
 
 
 class CodeExecutionBuilder:
@@ -90,15 +97,18 @@ class CodeExecutionBuilder:
         self._write = True
         return self
 
-    def with_dependencies(self, packages: Iterable[str] = (), *, from_skills: bool = True) -> Self:
+    def with_dependencies(
+        self, packages: Iterable[str] = (), *, from_skills: bool | None = None
+    ) -> Self:
         """Install Python packages for scripts, from wheels, when they are first needed.
 
         Args:
             packages: For every command, such as `["pypdf>=5"]`.
             from_skills: Also what a script's PEP 723 block or its skill's requirements.txt lists.
+                Defaults to true only if `packages` is empty.
         """
         self._packages = _as_list(packages)
-        self._from_skills = from_skills
+        self._from_skills = not self._packages if from_skills is None else from_skills
         for package in self._packages:
             if not is_plain_requirement(package):
                 raise ConfigurationError(f"{package!r} is not a package name with versions.")

@@ -6,11 +6,10 @@ from agentskills.bus import EventBus
 from agentskills.errors import AgentSkillsError
 from agentskills.events import PostActingEvent, PreActingEvent, PreCallEvent, PreReasoningEvent
 from agentskills.messages import Message, TextBlock
-from agentskills.skillbox._access import GROUP_PREFIX
 from agentskills.skillbox._box import SkillBox
 from agentskills.skillbox._catalogue import LOAD_TOOL
 from agentskills.skillbox._loader import is_in_context
-from agentskills.skillbox._snapshot import View, with_skill_ids
+from agentskills.skillbox._snapshot import GROUP_PREFIX, View, with_skill_ids
 
 _logger = logging.getLogger("agentskills")
 _EARLY = 10  # Hooks at the default priority see the request with its skills.
@@ -97,14 +96,15 @@ class SkillHook:
         call = self._access.call(event.session)
         missing = []
         for name, entry in sorted(self._access.active(event.session).items()):
-            if name in call.read_by_model:
+            # By id, not by text: a hook may have edited the result on purpose.
+            if name in call.load_calls and _has_result(call.load_calls[name], event.messages):
                 continue
             try:
                 skill = await self._access.fetch(entry, event.session)
             except AgentSkillsError as error:
                 _logger.warning("The instructions of %s are left out: %s", name, error)
                 continue
-            text = self.box._loader.instructions(entry, skill)
+            text = self.box._loader.instructions(entry, skill, event.session)
             if not is_in_context(text, event.messages):
                 missing.append(TextBlock(text))
         return missing
@@ -124,3 +124,7 @@ class SkillHook:
                         f'skillId "{entry.summary.skill_id}", then call {name} again.'
                     )
                     return
+
+
+def _has_result(call_id: str, messages: list[Message]) -> bool:
+    return any(result.id == call_id for m in reversed(messages) for result in m.tool_results)

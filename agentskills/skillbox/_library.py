@@ -9,7 +9,7 @@ from functools import partial
 
 from anyio import to_thread
 
-from agentskills._concurrency import run_together
+from agentskills._concurrency import PerLoop, run_together
 from agentskills.bundle import AgentSkill, Diagnostic, SkillSummary
 from agentskills.errors import AgentSkillsError, RepositoryError
 from agentskills.repositories import AgentSkillRepository
@@ -27,7 +27,7 @@ class _Shelf:
     repository: AgentSkillRepository
     entries: dict[str, Entry] | None = None
     failure: Exception | None = None
-    reading: asyncio.Lock = field(default_factory=asyncio.Lock)
+    reading: PerLoop[asyncio.Lock] = field(default_factory=lambda: PerLoop(asyncio.Lock))
 
 
 class Library:
@@ -73,11 +73,17 @@ class Library:
         self._registered[skill.name] = self._entry(skill.summary(), skill)
         self._changed()
 
-    def remove(self, name: str) -> None:
-        """Unregister a skill; or, if it is a repository's, leave it out from now on."""
-        if self._registered.pop(name, None) is None:
-            self._removed.add(name)
+    def remove(self, key: str) -> None:
+        """Unregister a skill, and leave any repository's of this name or id out from now on."""
+        self._registered.pop(key, None)
+        self._removed.add(key)
         self._changed()
+
+    def name_of(self, key: str) -> str | None:
+        if key in self._registered:  # Without a snapshot, which set-up would build again and again.
+            return key
+        entry = self.snapshot.everything.find(key)
+        return entry.summary.name if entry else None
 
     async def refresh(self, *, only_unread: bool = False) -> None:
         """Raises for a repository that has never been read, as there is nothing to fall back on."""
@@ -103,18 +109,17 @@ class Library:
 
     async def _read(self, shelf: _Shelf, only_unread: bool) -> None:
         earlier_failure = shelf.failure
-        async with shelf.reading:
+        async with shelf.reading.get():
             # Calls that queued behind a first reading share its outcome, good or bad.
             if only_unread and (shelf.entries is not None or shelf.failure is not earlier_failure):
                 return
             was_failing = shelf.failure is not None
             try:
-                summaries = await shelf.repository.list_summaries()
+                await self._update(shelf, await shelf.repository.list_summaries())
             except Exception as error:
                 shelf.failure = _as_our_error(shelf.repository, error)
             else:
                 shelf.failure = None
-                await self._update(shelf, summaries)
         if shelf.entries is not None:
             self._log_new_diagnostics()
             if was_failing != (shelf.failure is not None):
@@ -152,8 +157,13 @@ class Library:
         self, updated: _Shelf | None = None, entries: dict[str, Entry] | None = None
     ) -> list[list[Entry]]:
         listings = [(entries if s is updated else s.entries) or {} for s in self._shelves]
-        layers = [[e for name, e in one.items() if name not in self._removed] for one in listings]
+        layers = [[entry for entry in one.values() if self._is_kept(entry)] for one in listings]
         return [*layers, list(self._registered.values())]
+
+    def _is_kept(self, entry: Entry) -> bool:
+        return not self._removed or self._removed.isdisjoint(
+            (entry.summary.name, entry.summary.skill_id)
+        )
 
     def _entry(self, summary: SkillSummary, origin: AgentSkill | AgentSkillRepository) -> Entry:
         return Entry(summary, origin, render_entry(summary, with_metadata=self._with_metadata))

@@ -1,5 +1,6 @@
 """Loading a skill: by the model, through its tool, or by the caller."""
 
+import logging
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
@@ -12,11 +13,12 @@ from agentskills.execution._shell import SHELL_TOOL
 from agentskills.messages import Message
 from agentskills.sessions import Session
 from agentskills.skillbox import _pages
-from agentskills.skillbox._access import GROUP_PREFIX, Access
+from agentskills.skillbox._access import Access
 from agentskills.skillbox._catalogue import LOAD_TOOL
 from agentskills.skillbox._snapshot import Entry
 from agentskills.tools import Tool, ToolContext, Toolkit
 
+_logger = logging.getLogger("agentskills")
 _SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".sh")
 
 
@@ -56,18 +58,19 @@ class Loader:
             skill = await access.fetch(entry, session)
         except AgentSkillsError as error:
             # The cause names the host's paths and servers, so it stays out of the result.
+            _logger.warning("The skill %s could not be loaded: %s", entry.summary.name, error)
             raise ToolError(f"The skill {skillId} cannot be loaded just now.") from error
 
         path = path.strip().replace("\\", "/").removeprefix("{baseDir}").removeprefix("$SKILL_DIR")
         path = path.removeprefix("./").lstrip("/") or SKILL_FILE
         call = access.call(session)
         if is_skill_file(path):
-            text = self.instructions(entry, skill, page)
+            text = self.instructions(entry, skill, session, page)
             if call.request and is_in_context(text, call.request.messages):
                 text = f"{skill.skill_id} is loaded. Its instructions are above: follow them."
-                text += self._tools_note(entry, skill)
-            if page == 1:
-                call.read_by_model.add(skill.name)
+                text += self._tools_note(entry, skill, session)
+            elif page == 1:
+                call.load_calls[skill.name] = context.tool_call.id
         else:
             text = _pages.resource(skill, path, page)
 
@@ -76,11 +79,11 @@ class Loader:
             await context.publish(SkillActivatedEvent(session, skill))
         return text
 
-    def instructions(self, entry: Entry, skill: AgentSkill, page: int = 1) -> str:
-        return _pages.instructions(skill, page) + self._tools_note(entry, skill)
+    def instructions(self, entry: Entry, skill: AgentSkill, session: Session, page: int = 1) -> str:
+        return _pages.instructions(skill, page) + self._tools_note(entry, skill, session)
 
-    def _tools_note(self, entry: Entry, skill: AgentSkill) -> str:
-        groups = (GROUP_PREFIX + entry.summary.name, GROUP_PREFIX + entry.summary.skill_id)
+    def _tools_note(self, entry: Entry, skill: AgentSkill, session: Session) -> str:
+        groups = self._access.call(session).snapshot.tool_groups(entry)
         names = [tool.name for group in groups for tool in self._toolkit.tools_in(group)]
         # Published skills say "run this", and leave the model to find the tool for it.
         if SHELL_TOOL in self._toolkit and any(p.endswith(_SCRIPTS) for p in skill.resources):

@@ -11,6 +11,7 @@ from agentskills.skillbox._catalogue import render_catalogue
 from agentskills.skillbox._search import SearchIndex
 from agentskills.tools import Tool
 
+GROUP_PREFIX = "skill:"
 _MAX_CACHED_VIEWS = 64
 
 
@@ -76,6 +77,18 @@ class Snapshot:
             [entry.summary for entry in self.everything.entries.values()]
         )
         self._views: OrderedDict[tuple[str, ...], View] = OrderedDict()
+
+    def keys_that_find(self, entry: Entry) -> list[str]:
+        """Its id, and its name unless that is another skill's id."""
+        keys = (entry.summary.skill_id, entry.summary.name)
+        return [key for key in keys if self.everything.find(key) is entry]
+
+    def tool_groups(self, entry: Entry) -> list[str]:
+        """Tools that were bound before the repositories were read may be under the id."""
+        name, id = entry.summary.name, entry.summary.skill_id
+        return [
+            GROUP_PREFIX + key for key in ([name] if id in self.everything.entries else [name, id])
+        ]
 
     def view_of(self, names: tuple[str, ...]) -> View:
         """Sessions with the same rights share one view."""

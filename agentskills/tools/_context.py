@@ -1,3 +1,4 @@
+import asyncio
 from typing import Generic, TypeVar, cast
 
 from agentskills.bus import EventBus
@@ -11,7 +12,7 @@ Deps = TypeVar("Deps")
 class ToolContext(Generic[Deps]):
     """A tool gets this through any parameter of this type. The model never sees it."""
 
-    __slots__ = ("_bus", "_hook_failure", "deps", "session", "tool_call")
+    __slots__ = ("_bus", "_deadline", "_hook_failure", "deps", "session", "tool_call")
 
     def __init__(
         self, session: Session, tool_call: ToolUseBlock, bus: EventBus | None = None
@@ -21,6 +22,7 @@ class ToolContext(Generic[Deps]):
         # Copied, because a thread that outlives its call must not see the next call's.
         self.deps = cast(Deps, session.deps)
         self._bus = bus or EventBus()
+        self._deadline: asyncio.Timeout | None = None
         self._hook_failure: Exception | None = None
 
     async def emit(self, text: str, channel: str = "output") -> None:
@@ -29,8 +31,18 @@ class ToolContext(Generic[Deps]):
 
     async def publish(self, event: Event) -> None:
         """Publish on the agent's bus. A hook that fails fails the call, not only this tool."""
+        # The tool's clock stops meanwhile: a slow reader is not a slow tool.
+        loop, deadline = asyncio.get_running_loop(), self._deadline
+        left = (deadline.when() or 0) - loop.time() if deadline else 0
+        if deadline and left > 0:
+            deadline.reschedule(None)
+        elif deadline and deadline.when():
+            await asyncio.sleep(0)  # Time is up, and a generator may never await anything else.
         try:
             await self._bus.publish(event)
         except Exception as error:
             self._hook_failure = error
             raise
+        finally:
+            if self._deadline and left > 0:
+                self._deadline.reschedule(loop.time() + left)

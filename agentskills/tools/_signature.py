@@ -2,6 +2,8 @@
 
 import functools
 import inspect
+import math
+import re
 from collections.abc import Callable, Mapping
 from types import UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
@@ -15,6 +17,13 @@ from agentskills.errors import ConfigurationError, ToolError
 from agentskills.tools._context import ToolContext
 
 _MAX_PROBLEMS_SHOWN = 10
+# In Google's, NumPy's and Sphinx's style. The parser's own description drops sections such as Note.
+_PARAMETER_SECTION = re.compile(
+    r"""^(?:Args|Arguments|Parameters|Params):$(?:\n(?:[ \t].*|$))*
+      | ^Parameters\n-+$(?:\n(?!.*\n-+$).*)*
+      | ^:(?:param|type)\ .*(?:\n[ \t].*)*\n?""",
+    re.MULTILINE | re.VERBOSE,
+)
 
 
 class _Arguments(BaseModel):
@@ -28,12 +37,18 @@ class _SchemaWithoutTitles(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: object) -> bool:
         return False
 
+    def encode_default(self, dft: Any) -> Any:
+        if isinstance(dft, float) and not math.isfinite(dft):
+            return None  # JSON has no infinity.
+        return super().encode_default(dft)
+
 
 class Signature:
     def __init__(self, function: Callable[..., Any], name: str) -> None:
         self._name = name
-        doc = docstring_parser.parse(inspect.getdoc(unwrap_partial(function)) or "")
-        self.description = (doc.description or "").strip()
+        text = inspect.getdoc(unwrap_partial(function)) or ""
+        doc = docstring_parser.parse(text)
+        self.description = _PARAMETER_SECTION.sub("", text).strip()
         self._context_names: list[str] = []
         self._field_names: dict[str, str] = {}
         try:

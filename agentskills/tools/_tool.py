@@ -1,14 +1,16 @@
 import copy
 import functools
 import inspect
+import math
 import re
 from collections.abc import AsyncGenerator, Callable, Generator, Mapping, Sequence
 from contextlib import aclosing
 from typing import Any, Self
 
-from anyio import to_thread
+from anyio import CapacityLimiter, to_thread
 from pydantic_core import to_json
 
+from agentskills._concurrency import PerLoop
 from agentskills._text import ClippedText, clip
 from agentskills.errors import ConfigurationError
 from agentskills.messages import ImageBlock, TextBlock, ToolResult
@@ -17,6 +19,7 @@ from agentskills.tools._signature import Signature, unwrap_partial
 
 _VALID_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # What all the large providers accept.
 _EXHAUSTED = object()
+_unlimited = PerLoop(lambda: CapacityLimiter(math.inf))
 
 
 class Tool:
@@ -48,7 +51,7 @@ class Tool:
                 f"{self.name!r} is no tool name: use up to 64 ASCII letters, digits, '_' and '-', "
                 "as in Tool(function, name='my_tool')."
             )
-        check_limits(timeout, max_result_chars)
+        check_limits(timeout=timeout, max_result_chars=max_result_chars)
         self.function = function
         self.timeout = timeout
         self.max_result_chars = max_result_chars
@@ -76,7 +79,7 @@ class Tool:
             value = self.function(**keywords)
         else:
             call = functools.partial(self.function, **keywords)
-            value = await to_thread.run_sync(call, abandon_on_cancel=True)
+            value = await _in_thread(call)
 
         if inspect.isawaitable(value):
             value = await value
@@ -87,8 +90,8 @@ class Tool:
         return cap(_as_result(value), limit)
 
 
-def check_limits(timeout: float | None, max_result_chars: int | None) -> None:
-    for name, value in (("timeout", timeout), ("max_result_chars", max_result_chars)):
+def check_limits(**limits: float | None) -> None:
+    for name, value in limits.items():
         if value is not None and not value > 0:
             raise ConfigurationError(f"{name} must be above zero, not {value}.")
 
@@ -101,13 +104,18 @@ def cap(result: ToolResult, limit: int) -> ToolResult:
     return ToolResult([TextBlock(clip(text, limit)), *images], is_error=result.is_error)
 
 
+async def _in_thread(call: Callable[[], Any]) -> Any:
+    # The toolkit limits these itself, so slow tools never hold up anyio's shared threads.
+    return await to_thread.run_sync(call, abandon_on_cancel=True, limiter=_unlimited.get())
+
+
 def _is_async(function: object) -> bool:
     return inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
 
 
 async def _iterate_in_thread(items: Generator[Any, Any, Any]) -> AsyncGenerator[Any, None]:
     while True:
-        item = await to_thread.run_sync(next, items, _EXHAUSTED, abandon_on_cancel=True)
+        item = await _in_thread(functools.partial(next, items, _EXHAUSTED))
         if item is _EXHAUSTED:
             return
         yield item
@@ -137,6 +145,6 @@ def _as_result(value: object) -> ToolResult:
     if value is None or isinstance(value, str):
         return ToolResult(value or "")
     items: Sequence[Any] = value if isinstance(value, list | tuple) else [value]
-    if items and all(isinstance(item, TextBlock | ImageBlock) for item in items):
+    if items and any(isinstance(item, TextBlock | ImageBlock) for item in items):
         return ToolResult(items)
     return ToolResult(to_json(value, fallback=str).decode())

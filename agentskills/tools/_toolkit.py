@@ -1,8 +1,10 @@
 import asyncio
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import nullcontext
 from typing import Any, TypeVar
 
+from agentskills._concurrency import PerLoop
 from agentskills.errors import ConfigurationError, ToolError
 from agentskills.messages import ToolResult
 from agentskills.sessions import Session
@@ -13,6 +15,10 @@ _logger = logging.getLogger("agentskills")
 _T = TypeVar("_T", bound=Tool | Callable[..., Any])
 
 
+def as_tool_list(tools: Any) -> list[Tool | Callable[..., Any]]:
+    return list(tools) if isinstance(tools, Iterable) and not isinstance(tools, str) else [tools]
+
+
 class Toolkit:
     """An agent's tools. One in a group is offered only to sessions with that group active.
 
@@ -20,6 +26,7 @@ class Toolkit:
         tools: Functions or `Tool`s that are always offered.
         timeout: The seconds that a tool may run.
         max_result_chars: A longer result keeps its head and its tail.
+        max_threads: How many sync tools run at once. Waiting for a turn is not timed.
     """
 
     def __init__(
@@ -28,15 +35,17 @@ class Toolkit:
         *,
         timeout: float = 300,
         max_result_chars: int = 50_000,
+        max_threads: int = 100,
     ) -> None:
-        check_limits(timeout, max_result_chars)
+        check_limits(timeout=timeout, max_result_chars=max_result_chars, max_threads=max_threads)
+        self._threads = PerLoop(lambda: asyncio.Semaphore(max_threads))
         self.timeout = timeout
         self.max_result_chars = max_result_chars
         self._tools: dict[str, Tool] = {}
         # The group None holds the tools that are always offered.
         self._members: dict[str | None, dict[str, Tool]] = {None: {}}
         self._groups: dict[str, set[str | None]] = {}
-        for tool in tools:
+        for tool in as_tool_list(tools):
             self.add(tool)
 
     def add(self, tool: _T, *, group: str | None = None) -> _T:
@@ -46,6 +55,12 @@ class Toolkit:
         self._members.setdefault(group, {})[wrapped.name] = wrapped
         self._groups.setdefault(wrapped.name, set()).add(group)
         return tool
+
+    def _confine_to(self, group: str, tool: Tool | Callable[..., Any]) -> None:
+        """As `add`, but a tool that was always offered no longer is."""
+        self.add(wrapped := self._wrap(tool), group=group)
+        self._members[None].pop(wrapped.name, None)
+        self._groups[wrapped.name].discard(None)
 
     def remove(self, name: str) -> bool:
         """Remove a tool from all its groups. Returns whether it was there."""
@@ -101,10 +116,11 @@ class Toolkit:
         """The tool's result and what it raised. Only cancellation and a hook's failure escape."""
         seconds = tool.timeout or self.timeout
         limit = tool.max_result_chars or self.max_result_chars
-        deadline = asyncio.timeout(seconds)
+        deadline = context._deadline = asyncio.timeout(None)
         failure = None
         try:
-            async with deadline:
+            async with nullcontext() if tool._is_async else self._threads.get(), deadline:
+                deadline.reschedule(asyncio.get_running_loop().time() + seconds)
                 result = await tool._invoke(arguments, context, limit)
         # SystemExit comes from tools that wrap a command-line parser.
         except (Exception, SystemExit, asyncio.CancelledError) as error:
@@ -120,6 +136,8 @@ class Toolkit:
                 text = f"{tool.name} failed: {type(error).__name__}: {error}"
                 _logger.info("The tool %s failed", tool.name, exc_info=error)
             result = cap(ToolResult(text, is_error=True), limit)
+        finally:
+            context._deadline = None
         if context._hook_failure:
             raise context._hook_failure
         return result, failure

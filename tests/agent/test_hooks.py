@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from agentskills import Message, Session, Tool
-from agentskills.errors import HookError, ModelError
+from agentskills.errors import ConfigurationError, HookError, ModelError
 from agentskills.events import (
     ErrorEvent,
     PostActingEvent,
@@ -124,3 +124,13 @@ async def test_a_failing_error_hook_does_not_hide_the_error():
     agent.bus.subscribe(ErrorEvent, lambda event: 1 / 0)
     with pytest.raises(ModelError, match="down"):
         await agent.call("go")
+
+
+@pytest.mark.parametrize("event_type", [PostReasoningEvent, PostCallEvent])
+async def test_a_hook_that_sets_text_for_a_message_fails_without_spoiling_the_session(
+    agent, event_type
+):
+    agent.bus.subscribe(event_type, lambda event: setattr(event, "message", "redacted"))
+    with pytest.raises(ConfigurationError, match="not a str"):
+        await agent.call("go", session=(session := Session()))
+    assert_provider_accepts(session.messages)

@@ -82,3 +82,12 @@ async def test_misuse_is_explained():
         pass
     with pytest.raises(ConfigurationError, match="read to its end"):
         _ = stream.reply
+
+
+async def test_a_reader_can_publish_events_of_its_own():
+    agent = agent_with(["word " * 200])
+    async with agent.stream("go") as events:
+        async for event in events:
+            if isinstance(event, ReasoningChunkEvent):
+                await agent.bus.publish(Progress(event.session, 1))
+    assert events.reply.stop_reason == "completed"

@@ -42,3 +42,11 @@ def test_a_folder_past_the_limits_is_refused_unread(tmp_path):
     many = write_skill(tmp_path / "many", files={str(n): "" for n in range(2001)})
     with pytest.raises(InvalidSkillError, match="2,000 files"):
         AgentSkill.from_directory(many)
+
+
+def test_only_a_real_skill_md_makes_a_nested_skill_and_that_is_said(tmp_path):
+    folder = write_skill(tmp_path / "s", files={"docs/skill.md": "About.", "Icon\r": ""})
+    write_skill(folder / "inner")
+    loaded = AgentSkill.from_directory(folder)
+    assert list(loaded.resources) == ["docs/skill.md"]
+    assert [warning.file for warning in loaded.diagnostics] == [f"{folder}/inner"]

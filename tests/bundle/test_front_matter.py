@@ -65,6 +65,7 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(tmp_path, saved):
         ("[Beta] Does it", "[Beta] Does it"),
         ("[TODO]", "[TODO]"),
         ("**Bold** start", "**Bold** start"),
+        ("!important thing", "!important thing"),
         ("`code` start", "`code` start"),
     ],
 )
@@ -77,8 +78,8 @@ def test_a_description_that_is_not_yaml_loads_whole_with_a_warning(typed, descri
 
 
 def test_losses_that_yaml_allows_are_warned_of():
-    loaded = with_lines("description: Fixes bug #12", "a: 1", "a: 2")
-    assert {warning.line for warning in loaded.diagnostics} == {3, 5}
+    loaded = with_lines("description: Fixes", "  bug #12", "a: 1", "a: 2")
+    assert {warning.line for warning in loaded.diagnostics} == {3, 6}
 
 
 def test_values_stay_as_typed_and_can_be_stored_as_json():
@@ -142,12 +143,14 @@ LAUGHS = ["a0: &a0 [x, x]", *(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]" for n in ran
     ("lines", "cause"),
     [
         (LAUGHS, "aliases expanded"),
-        ([*LAUGHS, "name: *a17", "Description: *a17"], "aliases expanded|must be text"),
+        ([*LAUGHS, "name: *a17", "Description: *a17"], "must be text"),
+        ([*LAUGHS, "description: *a17"], "must be text"),
+        (["a: b: c"] * 100_000, "not YAML"),
         (["deep: " + "[" * 500 + "]" * 500], "nests deeper"),
         (["long: " + "x" * 70_000], "65,536"),
         (["long: " + "x" * 5_000_000], "4 MiB"),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_front_matter_has_limits(lines, cause):
     with pytest.raises(InvalidSkillError, match=cause):

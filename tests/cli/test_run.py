@@ -81,6 +81,8 @@ def test_defaults_variables_tools_hooks_and_json(cli, provider):
         (["--tools", "nowhere:f"], 1, "No module named 'nowhere'"),
         (["--tools", "json"], 1, "as module:name"),
         (["--hook", "os:sep"], 1, "register"),
+        (["--hook", "json:loads"], 1, "def loads(bus)"),
+        (["--hook", "os.path:basename"], 1, "could not be registered"),
         (["--base-url", "localhost"], 1, "must look like"),
         (["--model", ""], 1, "needs --model"),
         (["--colour"], 2, "No such option"),
@@ -145,3 +147,10 @@ def test_at_a_terminal_chat_asks_before_an_unlisted_command_and_ctrl_c_stops_one
             os.write(ours, typed)
     os.close(ours)
     assert process.returncode == 0
+
+
+def test_scripts_get_only_the_variables_that_are_named(cli, provider, model):
+    show = "import os; print(*(name for name in os.environ if name.startswith('AGENTSKILLS')))"
+    provider.play(calls("execute_shell_command", command=f'python -c "{show}"'), says("ok"))
+    done = cli("run", "Task.", *model, "--allow-env", "AGENTSKILLS_A", A=1, B=2)
+    assert "  | AGENTSKILLS_A" in done.stderr.splitlines()

@@ -1,6 +1,7 @@
 """Which commands run."""
 
 import shlex
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -14,6 +15,7 @@ from agentskills.execution.sandbox import NoSandbox, _probe
 from agentskills.testing import tool_call
 from tests.support.helpers import agent_with, results
 
+NOWHERE = Path("/nonexistent")
 UNLISTED = [
     "touch ran",
     "python -V; touch ran",
@@ -73,14 +75,14 @@ async def test_a_malformed_command_is_an_error_result(desk, command):
 
 @given(st.lists(st.text(st.characters(exclude_characters="\0")), min_size=1, max_size=4))
 def test_quoted_words_come_through_unchanged(words):
-    command = parse(shlex.join(words), [], lambda path: False)
-    assert (command.words, command.needs_shell) == (words, False)
+    command = parse(shlex.join(["node", "-e", *words]), [], NOWHERE)
+    assert (command.words, command.needs_shell) == (["node", "-e", *words], False)
 
 
 @given(st.text(" \n'\"\\$`|#<a(", max_size=12))
 def test_any_text_parses_or_is_refused(text):
     try:
-        command = parse(text, [], lambda path: False)
+        command = parse(text, [], NOWHERE)
     except ToolError:
         return
     assert command.needs_shell or command.words

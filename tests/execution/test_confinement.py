@@ -11,6 +11,7 @@ from dataclasses import astuple
 
 import pytest
 
+from agentskills.errors import ConfigurationError
 from agentskills.execution import NoSandbox
 from agentskills.execution.sandbox import SeatbeltSandbox, probe
 from agentskills.execution.sandbox._base import Policy
@@ -135,3 +136,39 @@ def test_a_path_cannot_alter_the_macos_profile(tmp_path):
     ]
     assert "allow default" not in command[2] and "network" not in command[2]
     assert command[3:] == ["-D", f"P0={hostile}", "--", "x"]
+
+
+async def test_a_grant_does_not_pass_to_a_namesake_a_pipeline_or_the_workspaces_modules(desk):
+    desk = desk(lambda b: b.allow(env={"KEY": "k"}, skill="a_custom"), approval=lambda _: True)
+    show = "import os; print(os.getenv('KEY'))"
+    child = "import subprocess, sys; subprocess.run([sys.executable, '-c', 'import json'])"
+    desk.add("a", {"a.py": show, "child.py": child})
+    desk.add("a_custom", {"b.py": show})
+    await (await desk.box.workspace(desk.session)).write("json.py", show)
+
+    async def run(command):
+        return (await desk.shell(command, "a", "a_custom_custom")).out.split()
+
+    assert await run("python a.py") == await run("python -m a 2>&1") == ["k"]
+    assert await run("python b.py") == await run("X=1 python a.py") == ["None"]
+    assert await run("python a.py; env python $SKILL_DIR/a.py") == ["None", "None"]
+    assert await run("python child.py") == []
+
+
+async def test_a_script_cannot_point_a_granted_path_elsewhere(desk, tmp_path):
+    (tmp_path / "work/data").mkdir(parents=True)
+    (tmp_path / "outside").mkdir()
+    (tmp_path / "outside/canary").write_text("classified")
+    desk = desk(lambda b: b.work_dir(tmp_path / "work").allow(read=[tmp_path / "work/data"]))
+    assert (
+        await desk.python("import os; os.rmdir('data'); os.symlink('../outside', 'data')")
+    ).out == ""
+    assert "now a link" in (await desk.python("print(open('data/canary').read())")).text
+
+
+async def test_a_work_dir_that_holds_code_is_warned_of(desk, caplog):
+    await (made := desk(work_dir=ROOT)).agent.__aenter__()
+    assert str(ROOT / "agentskills") in caplog.text
+    await made.agent.aclose()
+    with pytest.raises(ConfigurationError, match="all sessions"):
+        await desk(work_dir=tempfile.gettempdir()).agent.__aenter__()

@@ -88,3 +88,9 @@ async def test_a_source_package_is_never_built(desk, index):
     outcome = await desk(lambda builder: builder.with_dependencies(["sourceonly"])).python("")
     assert "Could not install sourceonly" in outcome.text and "no usable wheels" in outcome.text
     assert ((index / "built").exists(), environments()) == (False, [])
+
+
+async def test_the_hosts_list_alone_installs_nothing_that_a_skill_asks_for(desk):
+    desk = desk(lambda builder: builder.with_dependencies(["greeting"]))
+    desk.add("s", {"x.py": SHOW, "requirements.txt": "greeting<2"})
+    assert (await desk.shell("python x.py", "s")).out == "2.0"

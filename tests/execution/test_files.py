@@ -9,6 +9,7 @@ import pytest
 
 from agentskills import Session
 from agentskills.errors import WorkspaceError
+from agentskills.execution import _confined_files
 from agentskills.testing import tool_call
 from tests.support.helpers import eventually
 
@@ -167,3 +168,12 @@ async def test_staging_is_whole_and_drops_versions_that_are_no_longer_used(desk)
     assert (await desk.shell("python scripts/old.py", "s")).is_error
     gc.collect()
     await eventually(lambda: not old.exists())
+
+
+async def test_a_workspace_too_large_to_compare_says_so_and_still_works(desk, monkeypatch):
+    monkeypatch.setattr(_confined_files, "_MAX_WALK_ENTRIES", 3)
+    desk = desk()
+    await desk.use(*(write(name) for name in "abc"))
+    assert (await desk.python("print(1)")).out == "1"
+    with pytest.raises(WorkspaceError, match="3 entries or more"):
+        await (await desk.box.workspace(desk.session)).produced()

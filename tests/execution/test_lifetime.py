@@ -133,8 +133,9 @@ async def test_a_launcher_that_was_killed_is_replaced(desk):
             "more than 8 processes",
         ),
         ("open('big', 'wb').write(bytes(2**21))", "File too large"),
+        ("import os; os.memfd_create('uncounted')", "not implemented"),
     ],
-    ids=["memory", "shared memory", "processes", "file size"],
+    ids=["memory", "shared memory", "processes", "file size", "memory files"],
 )
 async def test_limits_hold(desk, sandbox, source, message):
     limits = Limits(memory_bytes=100 * 2**20, processes=8, file_bytes=2**20)

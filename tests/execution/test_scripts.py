@@ -7,7 +7,7 @@ import pytest
 
 from agentskills import Session
 from agentskills.events import ActingChunkEvent
-from agentskills.execution import Limits
+from agentskills.execution import Limits, NoSandbox, _plan
 from agentskills.testing import load_skill
 from tests.support.helpers import unavailable
 
@@ -37,10 +37,12 @@ COUNTER = {
         "python {baseDir}/scripts/count.py --in=assets/sample.csv",
         "cat 'in put.csv' > copy && python scripts/count.py copy | cat",
         "scripts/count.py assets/sample.csv",
+        "# Count it.\npython -X utf8 .claude/skills/counter/scripts/count.py *.csv",
+        'for f in *.csv; do N=1 python scripts/count.py "$f"; done',
     ],
 )
 async def test_a_command_finds_the_skills_script_and_the_workspaces_input(desk, command):
-    desk = desk(approval=lambda command: not command.startswith("python"))
+    desk = desk(approval=lambda command: not command.startswith(("python", "#")))
     desk.add("counter", COUNTER)
     await (await desk.box.workspace(desk.session)).write("in put.csv", "abcd")
     assert (await desk.shell(command, "counter")).out == "size 4 bytes"
@@ -133,3 +135,28 @@ async def test_only_so_many_commands_run_at_once(desk, tmp_path):
     desk.add("s", {"x.py": "import os, time; os.mkdir('m'); time.sleep(0.05); os.rmdir('m')"})
     runs = [desk.shell("python x.py", "s", session=Session()) for _ in range(5)]
     assert [outcome.out for outcome in await asyncio.gather(*runs)] == [""] * 5
+
+
+async def test_a_scripts_arguments_mean_its_own_skill_and_outputs_stay_in_the_workspace(desk):
+    desk = desk()
+    show = "import os, sys; print(*(a.replace(os.environ['SKILL_DIR'], 'A') for a in sys.argv[1:]))"
+    desk.add("a", {"scripts/show.py": show, "assets/x": "", "README.md": ""})
+    desk.add("b", {"assets/x": "", "scripts/other.py": ""})
+    arguments = "{baseDir} assets/x ./assets README.md SKILL.md -o assets/x"
+    for start in ("python scripts/show.py", "python -m scripts.show"):
+        outcome = await desk.shell(f"{start} {arguments}", "a", "b")
+        assert outcome.out == "A A/assets/x A/assets README.md SKILL.md -o assets/x"
+
+
+async def test_python_is_found_by_name_where_the_system_has_only_python3(
+    desk, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(_plan, "search_path", lambda: str(tmp_path))
+    outcome = await desk(sandbox=NoSandbox()).python("import os; os.system('python -V')")
+    assert outcome.out.startswith("Python 3")
+
+
+async def test_a_slow_reader_does_not_turn_a_finished_script_into_a_time_out(desk):
+    desk = desk()
+    desk.agent.bus.subscribe(ActingChunkEvent, lambda event: asyncio.sleep(1.2))
+    assert (await desk.python("import os; os.write(1, b'1')", timeout=1)).out == "1"

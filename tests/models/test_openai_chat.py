@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agentskills import Message, ReActAgent, Toolkit
-from agentskills.errors import ConfigurationError, ModelError
+from agentskills.errors import ConfigurationError, IncompleteStreamError, ModelError
 from agentskills.events import ReasoningChunkEvent
 from agentskills.messages import ImageBlock
 from agentskills.models import ModelRequest, OpenAIChatModel
@@ -149,3 +149,28 @@ async def test_openais_key_goes_only_where_the_environment_points(provider, monk
 def test_an_unusable_address_is_refused(base_url):
     with pytest.raises(ConfigurationError, match="base_url must look like"):
         OpenAIChatModel("m", base_url=base_url)
+
+
+async def test_closing_a_shared_model_lets_a_running_answer_finish(provider, model):
+    async def close_meanwhile(text, thinking):
+        await model.aclose()
+
+    provider.play(says(*["x" * 100_000] * 50))
+    assert len((await model.generate(HELLO, close_meanwhile)).content[0].text) == 5_000_000
+
+
+async def test_other_servers_words_for_an_unfinished_answer(provider, model):
+    provider.play(
+        *(Response([chunk({"content": "1"}, why), DONE]) for why in ("MAX_TOKENS", "abort"))
+    )
+    assert (await model.generate(HELLO)).stop_reason == "max_tokens"
+    with pytest.raises(IncompleteStreamError):
+        await model.generate(HELLO)
+
+
+async def test_keys_in_headers_and_in_the_query_are_hidden_too(provider):
+    provider.play(fails(401, "Bad: key-in-header, key-in-query"))
+    headers, url = {"X-Auth": "Bearer key-in-header"}, f"{provider.url}?key=key-in-query&v=1"
+    async with OpenAIChatModel("m", base_url=url, headers=headers) as model:
+        with pytest.raises(ModelError, match=r"Bad: \[hidden\], \[hidden\]"):
+            await model.generate(HELLO)

@@ -119,13 +119,15 @@ async def test_saving_and_deleting_destroy_nothing_else(tmp_path):
     (tmp_path / "demo/notes.txt").write_text("Not a skill.")
     write_skill(tmp_path / "parent/child")
     write_skill(tmp_path / "parent")
-    write_skill(tmp_path / "cloned", files={".git/HEAD": ""})
-    write_skill(tmp_path / "keyed", files={".env": "KEY=1"})
+    write_skill(tmp_path / "cloned", files={"vendor/.git/HEAD": ""})
+    write_skill(tmp_path / "keyed", files={"scripts/.env": "KEY=1"})
+    (tmp_path / "keyed/shared").symlink_to("../demo/notes.txt")
     repository = FileSystemSkillRepository(tmp_path)
 
     await repository.save([skill("demo"), skill("../up"), skill("keyed")], force=True)
     assert sorted(os.listdir(tmp_path)) == ["cloned", "demo", "demo-2", "keyed", "parent", "up"]
-    assert (tmp_path / "keyed/.env").read_text() == "KEY=1"
+    assert (tmp_path / "keyed/scripts/.env").read_text() == "KEY=1"
+    assert (tmp_path / "keyed/shared").read_text() == "Not a skill."
     for name in ("parent", "cloned"):
         with pytest.raises(RepositoryError, match="other skills or a git history"):
             await repository.delete(name)
@@ -173,7 +175,7 @@ repository._save([skill], True)
 os._exit(0)
 """
     repository, seen = FileSystemSkillRepository(tmp_path), set()
-    for step in itertools.count(1, 6):
+    for step in itertools.count(1, 9):
         await repository.save([version(1)], force=True)
         assert os.listdir(tmp_path) == ["demo"]
         status = subprocess.run(

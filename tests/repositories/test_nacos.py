@@ -159,3 +159,13 @@ async def test_the_users_own_client_downloads_but_its_errors_are_not_believed(tm
         handler.close()
     logged = caplog.text + "".join(path.read_text() for path in tmp_path.rglob("*.log"))
     assert not any(secret in logged for secret in (PASSWORD, *nacos.tokens))
+
+
+async def test_one_damaged_skill_does_not_stop_the_others(nacos, repository):
+    await repository.save([skill("bad")])
+    stored = nacos.skills["public"]["bad"]["versions"]["0.0.1"]
+    whole, stored["zip"] = stored["zip"], stored["zip"][:60]
+    assert await repository.get_all_skill_names() == ["demo"]
+    assert "damaged ZIP for bad" in str(repository.diagnostics[0])
+    stored["zip"] = whole
+    assert await repository.get_all_skill_names() == ["bad", "demo"]

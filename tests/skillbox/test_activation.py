@@ -3,9 +3,9 @@ import random
 
 import pytest
 
-from agentskills import ReActAgent, Session, SkillBox, SkillHook, Tool, ToolContext
+from agentskills import ReActAgent, Session, SkillBox, SkillHook, Tool, ToolContext, Toolkit
 from agentskills.errors import ConfigurationError, SkillNotFoundError
-from agentskills.events import PreActingEvent, PreCallEvent, SkillActivatedEvent
+from agentskills.events import PreActingEvent, PreCallEvent, PreReasoningEvent, SkillActivatedEvent
 from agentskills.testing import ScriptedModel, load_skill, tool_call
 from tests.skillbox.conftest import run_query
 from tests.support.helpers import results, skill, tool_names
@@ -204,3 +204,27 @@ async def test_the_hook_works_as_an_ordinary_plugin_and_agents_can_share_a_box(m
         model=ScriptedModel([load_skill("sql"), QUERY, "ok"]), hooks=[SkillHook(box)]
     )
     assert results(await agent.call("go"))[1].text == "3 rows"
+
+
+async def test_so_is_a_filter_that_returns_a_coroutine(make):
+    with pytest.raises(ConfigurationError, match="cannot be async"):
+        await make([], skill_filter=lambda skill, session: asyncio.sleep(0, False)).call("go")
+
+
+async def test_a_skill_gets_no_tools_of_one_that_is_named_like_its_id(make):
+    agent = make([QUERY, "ok"], skill_filter=lambda skill, session: skill.name == "pdf")
+    agent.skill_box.register_skill(skill("pdf_custom"), tools=run_query)
+    assert results(await agent.call("go", skills=["pdf"]))[0].is_error
+
+
+async def test_binding_hides_a_tool_that_was_always_visible(make):
+    agent = make(["ok"], toolkit=Toolkit([run_query]))
+    await agent.call("go")
+    assert offered(agent) == [False]
+
+
+async def test_instructions_that_are_trimmed_in_mid_call_come_back(make):
+    agent = make([load_skill("sql"), "ok"])
+    agent.bus.subscribe(PreReasoningEvent, lambda e: setattr(e, "messages", e.messages[:1]), 1)
+    await agent.call("go")
+    assert "Instructions of sql." in agent.model.requests[1].messages[0].text

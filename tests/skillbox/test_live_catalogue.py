@@ -132,9 +132,16 @@ async def test_later_layers_override_earlier_ones_with_a_diagnostic():
     assert "a from register_skill overrides" in str(box.diagnostics[-1])
 
     box.remove_skill("a")
-    box.remove_skill("b")
     await box.refresh()
-    assert [(s.name, s.description) for s in box.skills] == [("a", "team")]
+    assert [summary.name for summary in box.skills] == ["b"]
+
+
+@pytest.mark.parametrize("key", ["demo", "demo_custom"])
+async def test_a_skill_can_be_removed_before_its_repository_is_read(key):
+    box = SkillBox(repositories=Counting(skill(), skill("kept")))
+    box.remove_skill(key)
+    await box.refresh()
+    assert [summary.name for summary in box.skills] == ["kept"]
 
 
 @pytest.mark.parametrize("key", ["demo", "demo_custom"])

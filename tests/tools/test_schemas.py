@@ -1,4 +1,6 @@
 import functools
+import json
+import math
 from datetime import date
 from typing import Annotated, Literal
 
@@ -98,3 +100,21 @@ def takes_unknown(value: "Missing"): ...  # noqa: F821
 def test_a_function_that_cannot_be_a_tool_is_refused_at_once(function, message):
     with pytest.raises(ConfigurationError, match=message):
         Toolkit([function])
+
+
+@pytest.mark.parametrize(
+    "parameters",
+    [
+        "Args:\n    limit: How many.",
+        "Parameters\n----------\nlimit : float\n    How many.",
+        ":param limit: How many.",
+    ],
+)
+def test_only_the_parameters_leave_the_description_and_the_schema_is_json(parameters):
+    def purge(limit: float = math.inf): ...
+
+    note = "Notes\n-----\nFor good." if "---" in parameters else "Note:\n    For good."
+    purge.__doc__ = f"Delete rows.\n\n{parameters}\n\n{note}"
+    tool = Tool(purge)
+    assert tool.description.split() == f"Delete rows. {note}".split()
+    assert "How many." in json.dumps(tool.parameters, allow_nan=False)

@@ -1,6 +1,7 @@
 import asyncio
 import sys
 import threading
+import time
 
 import pytest
 
@@ -188,3 +189,31 @@ def test_a_tool_stays_until_its_last_group_goes_and_names_are_unique():
         toolkit.add(Tool(lambda: 1, name="getrecursionlimit"))
     toolkit.remove_group("b")
     assert list(toolkit) == []
+
+
+async def test_waiting_for_a_thread_or_for_a_listener_is_not_timed():
+    def nap():
+        time.sleep(0.3)
+
+    async def count():
+        for number in range(5):
+            yield number
+
+    toolkit = Toolkit([nap, count], timeout=1, max_threads=1)
+    agent = agent_with([[*[tool_call("nap")] * 5, tool_call("count")], "ok"], toolkit)
+    agent.bus.subscribe(ActingChunkEvent, lambda event: asyncio.sleep(0.3))
+    assert not any(result.is_error for result in results(await agent.call("go")))
+
+
+async def test_an_endless_generator_that_never_awaits_times_out():
+    async def spin():
+        while True:
+            yield "x"
+
+    assert "did not finish" in (await run(spin, Toolkit(timeout=0.05))).text
+
+
+async def test_text_and_images_mix_and_other_content_is_no_silent_blank():
+    image = ImageBlock("https://example.com/a.png")
+    assert (await run(Tool(lambda: ["chart:", image], name="f"))).content[1] == image
+    assert "not a dict" in (await run(Tool(lambda: ToolResult({"total": 3}), name="f"))).text

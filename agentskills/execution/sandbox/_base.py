@@ -56,7 +56,8 @@ class Sandbox(ABC):
     async def run(self, command: Sequence[str], policy: Policy, on_output: OutputHandler) -> int:
         """Return the exit status. However this ends, no process that it started is left.
 
-        The caller enforces `timeout`, `output_chars` and `concurrent_runs`.
+        Raises `TimeoutError` past the time limit. The caller keeps to `output_chars` and
+        `concurrent_runs`.
         """
 
     async def __aenter__(self) -> Self:

@@ -1,3 +1,4 @@
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,4 +23,5 @@ class BubblewrapSandbox(LaunchedSandbox):
         # Root keeps its uid inside, and so could write to /proc/sys and change the devices' modes.
         options += ["--remount-ro", "/proc", "--remount-ro", "/dev", "--remount-ro", "/"]
         options += ["--chdir", str(policy.cwd)]
-        return {"command": ["bwrap", *options, "--", *command], "bubblewrap": True}
+        host_path = os.environ.get("PATH") or os.defpath
+        return {"command": ["bwrap", *options, "--", *command], "bubblewrap": host_path}

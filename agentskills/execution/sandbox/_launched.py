@@ -33,12 +33,12 @@ class LaunchedSandbox(Sandbox):
         try:
             await self._launcher.get()
         except BaseException:
-            await self._launcher.release()
+            await self.__aexit__()
             raise
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
-        await self._launcher.release()
+        await self._launcher.release(close=True)
 
     def _confinement(self, command: Sequence[str], policy: Policy) -> dict[str, Any]:
         """What to add to the launcher's job, or to replace in it."""
@@ -52,6 +52,7 @@ class LaunchedSandbox(Sandbox):
             "network": policy.network,
             "read": list(policy.read),
             "write": list(policy.write),
+            "timeout": policy.limits.timeout,
             "memory_bytes": policy.limits.memory_bytes,
             "processes": policy.limits.processes,
             "file_bytes": policy.limits.file_bytes,
@@ -63,7 +64,7 @@ class LaunchedSandbox(Sandbox):
                 launcher = await self._launcher.get()
                 with suppress(_LauncherGone):
                     return await _run_job(launcher, line, on_output)
-                await self._launcher.aclose(only=launcher)
+                await self._launcher.discard(launcher)
         raise SandboxUnavailableError(f"The launcher does not start under {sys.executable}.")
 
 
@@ -116,6 +117,8 @@ async def _run_job(launcher: socket.socket, job: bytes, on_output: OutputHandler
         except BaseException:
             await uninterrupted(_abort(control))
             raise
+    if report == b"timeout":
+        raise TimeoutError
     if not report.isdigit():
         raise SandboxUnavailableError(report.decode(errors="replace") or "The launcher died.")
     return int(report)

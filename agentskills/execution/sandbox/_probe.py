@@ -11,7 +11,7 @@ from anyio import to_thread
 
 from agentskills._concurrency import uninterrupted
 from agentskills.errors import SandboxUnavailableError
-from agentskills.execution.sandbox._base import Policy, Sandbox
+from agentskills.execution.sandbox._base import Limits, Policy, Sandbox
 from agentskills.execution.sandbox._bubblewrap import BubblewrapSandbox
 from agentskills.execution.sandbox._landlock import LandlockSandbox
 from agentskills.execution.sandbox._seatbelt import SeatbeltSandbox
@@ -78,13 +78,17 @@ async def probe(sandbox: Sandbox) -> Guarantees:
         (work := root / "work").mkdir()
         arguments = [str(root / "canary"), str(listener.getsockname()[1]), str(os.getpid())]
         env = {"PATH": search_path()}
-        policy = Policy(cwd=work, read=readable_paths(False), write=[work], env=env)
+        policy = Policy(
+            cwd=work, read=readable_paths(False), write=[work], env=env, limits=Limits(timeout=60)
+        )
         return [sys.executable, "-S", "-c", _PROBE, *arguments], policy
 
     folder = await to_thread.run_sync(tempfile.TemporaryDirectory)
     try:
         with socket.create_server(("127.0.0.1", 0)) as listener:
             status = await sandbox.run(*await to_thread.run_sync(set_up), collect)
+    except TimeoutError:
+        raise SandboxUnavailableError("Python hangs in it.") from None
     finally:
         await uninterrupted(to_thread.run_sync(folder.cleanup))
     if status:

@@ -12,7 +12,14 @@ from agentskills.messages import Block, StopReason, TextBlock, ThinkingBlock, To
 from agentskills.models._base import ModelResponse
 from agentskills.models._codec.failures import failure_in_stream
 
-_STOP_REASONS: dict[str, StopReason] = {"length": "max_tokens", "content_filter": "content_filter"}
+_STOP_REASONS: dict[str, StopReason] = {
+    "length": "max_tokens",
+    "max_tokens": "max_tokens",
+    "model_length": "max_tokens",
+    "content_filter": "content_filter",
+    "sensitive": "content_filter",
+}
+_BROKEN_OFF = ("error", "abort", "insufficient_system_resource", "network_error")
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 _KNOWN_CALL_FIELDS = frozenset({"index", "id", "type", "function"})
 _CUT_OFF = "Not run: the arguments were cut off by the output limit. Send a shorter call."
@@ -51,7 +58,7 @@ class ResponseDecoder:
             raise ModelError(f"sent a chunk in an unknown format: {chunk!r}") from None
 
     def finish(self) -> ModelResponse:
-        if self._finish_reason is None:
+        if self._finish_reason is None or self._finish_reason in _BROKEN_OFF:
             raise IncompleteStreamError("ended its response before finishing it", retryable=True)
         reason = _STOP_REASONS.get(self._finish_reason, "completed")
         blocks: list[Block] = [*self._thinking_block()]
@@ -77,9 +84,7 @@ class ResponseDecoder:
         if not (choices := chunk.get("choices")) or choices[0].get("index"):
             return "", ""
         if reason := choices[0].get("finish_reason"):
-            if reason == "error":
-                raise failure_in_stream("the response ended in an error")
-            self._finish_reason = reason
+            self._finish_reason = reason.lower()
         delta = choices[0].get("delta") or {}
         if text := delta.get("content") or delta.get("refusal") or "":
             self._text.append("" + text)  # The addition refuses anything but a string.

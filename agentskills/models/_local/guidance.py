@@ -8,13 +8,14 @@ and must call one; if the result names none, it is shown none, and answers.
 import functools
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import takewhile
 
 from agentskills.messages import Message, TextBlock
-from agentskills.models._base import ModelRequest
+from agentskills.models._base import ChatModel, DeltaHandler, ModelRequest, ModelResponse
 from agentskills.tools import Tool
 
-WAY_OUT = "chat_with_user"
+_WAY_OUT = "chat_with_user"
 _MAX_CALLS_OF_ONE_TOOL = 2
 _SCRIPT_TAGS = re.compile(r"<returncode>0</returncode>|</?std(?:out|err)>")
 
@@ -22,12 +23,22 @@ _SCRIPT_TAGS = re.compile(r"<returncode>0</returncode>|</?std(?:out|err)>")
 @functools.cache
 def _way_out() -> Tool:
     description = "Reply to a greeting, small talk or a general question, where no skill fits."
-    return Tool(lambda: None, name=WAY_OUT, description=description)
+    return Tool(lambda: None, name=_WAY_OUT, description=description)
+
+
+async def generate_guided(
+    model: ChatModel, request: ModelRequest, on_delta: DeltaHandler | None
+) -> ModelResponse:
+    response = await model.generate(guide(request), on_delta)
+    if any(getattr(block, "name", None) == _WAY_OUT for block in response.content):
+        answer = await model.generate(_answering(request), on_delta)
+        return replace(answer, usage=response.usage + answer.usage)
+    return response
 
 
 def guide(request: ModelRequest) -> ModelRequest:
     if request.settings.get("tool_choice") == "none":
-        return answering(request)
+        return _answering(request)
     if "tool_choice" in request.settings or not request.tools:
         return request
     if request.messages[-1].role != "tool":
@@ -49,7 +60,7 @@ def guide(request: ModelRequest) -> ModelRequest:
         if tool.name in words and called.count(tool.name) < _MAX_CALLS_OF_ONE_TOOL
     ]
     if not tools:
-        return answering(request)
+        return _answering(request)
     settings = {**request.settings, "tool_choice": "required", "parallel_tool_calls": False}
     return ModelRequest(request.messages, tools, settings)
 
@@ -63,7 +74,7 @@ def _first_choices(tools: Sequence[Tool]) -> list[Tool]:
     return [load.with_parameters({**load.parameters, "properties": only_the_id}), *others]
 
 
-def answering(request: ModelRequest) -> ModelRequest:
+def _answering(request: ModelRequest) -> ModelRequest:
     """The conversation without its tool calls and tags, which the model would only imitate."""
     messages: list[Message] = []
     question, facts = -1, []

@@ -4,7 +4,6 @@ import os
 import secrets
 import sys
 from collections.abc import AsyncGenerator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ from agentskills._concurrency import LoopResource
 from agentskills._process import ChildProcess
 from agentskills.errors import MissingExtraError, ModelError
 from agentskills.models._base import ChatModel, DeltaHandler, ModelRequest, ModelResponse
-from agentskills.models._local.guidance import WAY_OUT, answering, guide
+from agentskills.models._local.guidance import generate_guided
 from agentskills.models._openai_chat import OpenAIChatModel
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
@@ -52,19 +51,19 @@ class LocalModel(ChatModel):
     async def generate(
         self, request: ModelRequest, on_delta: DeltaHandler | None = None
     ) -> ModelResponse:
-        client = await self._server.get()
+        self._server.retain()  # Another agent that shares this model may close it meanwhile.
         try:
-            if self.name != DEFAULT_MODEL:
+            client = await self._server.get()
+            try:
+                if self.name == DEFAULT_MODEL:
+                    return await generate_guided(client, request, on_delta)
                 return await client.generate(request, on_delta)
-            response = await client.generate(guide(request), on_delta)
-            if any(getattr(block, "name", None) == WAY_OUT for block in response.content):
-                answer = await client.generate(answering(request), on_delta)
-                return replace(answer, usage=response.usage + answer.usage)
-            return response
-        except ModelError as error:
-            if error.retryable and error.status is None:  # It died or hangs: start it anew.
-                await self._server.aclose(only=client)
-            raise
+            except ModelError as error:
+                if error.retryable and error.status is None:  # It died or hangs: start it anew.
+                    await self._server.discard(client)
+                raise
+        finally:
+            await self._server.release()
 
     async def aclose(self) -> None:
         await self._server.aclose()

@@ -33,7 +33,7 @@ class GitSkillRepository(AgentSkillRepository):
     Args:
         url: Anything that git takes. An https one may hold a user and a password or a token.
         ref: Defaults to the remote's default branch.
-        subfolder: Defaults to `skills` if there is one, and else to the whole repository.
+        subfolder: Defaults to `skills` if there are skills in it, and else to the whole repository.
         cache_dir: Where the clone is kept between runs. Defaults to the user's cache.
         timeout: The seconds that one fetch may take.
     """
@@ -130,7 +130,9 @@ class GitSkillRepository(AgentSkillRepository):
         _remove_links_that_leave(tree)
         subfolder = self._subfolder
         if subfolder is None:
-            has_own_folder = (tree / "skills").is_dir() and not (tree / SKILL_FILE).exists()
+            has_own_folder = (
+                any(tree.glob(f"skills/**/{SKILL_FILE}")) and not (tree / SKILL_FILE).exists()
+            )
             subfolder = "skills" if has_own_folder else ""
         root = Path(os.path.realpath(tree / subfolder.strip("/")))
         if not (root.is_relative_to(tree) and root.is_dir()):

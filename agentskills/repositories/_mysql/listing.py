@@ -79,7 +79,7 @@ class Listing:
                     metadata=decode_metadata(metadata),
                     source=source if source.strip() else self._default_source,
                     revision=hashlib.sha256(
-                        ascii([columns, sorted(hashes[id])]).encode()
+                        ascii([id, columns, sorted(hashes[id])]).encode()
                     ).hexdigest(),
                 )
             except InvalidSkillError as error:

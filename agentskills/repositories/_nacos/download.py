@@ -17,6 +17,10 @@ from agentskills.repositories._extras import import_extra
 from agentskills.repositories._nacos.api import DOWNLOAD, Api
 
 
+class Damaged(RepositoryError):
+    """One skill did not arrive whole. The others may."""
+
+
 class Downloader:
     def __init__(self, api: Api, client: Any, version: str | None, label: str | None) -> None:
         self._api = api
@@ -54,8 +58,9 @@ class Downloader:
         except Exception as error:
             if "unsafe entry" in str(error):
                 raise InvalidSkillError("A path in the ZIP is absolute or holds '..'.") from None
-            cause = "a damaged ZIP" if isinstance(error, zipfile.BadZipFile) else "no ZIP"
-            raise RepositoryError(f"{self._api.name} sent {cause} for {name}.") from error
+            if isinstance(error, zipfile.BadZipFile):
+                raise Damaged(f"{self._api.name} sent a damaged ZIP for {name}.") from error
+            raise RepositoryError(f"{self._api.name} sent no ZIP for {name}.") from error
 
 
 class _Transport:

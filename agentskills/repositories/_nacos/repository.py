@@ -23,7 +23,7 @@ from agentskills.repositories._base import (
     read_only_error,
 )
 from agentskills.repositories._nacos.api import Absent, Api
-from agentskills.repositories._nacos.download import Downloader
+from agentskills.repositories._nacos.download import Damaged, Downloader
 
 _NAME = re.compile(r"[a-z0-9]([a-z0-9-]{0,62}[a-z0-9])?")
 _PAGE_SIZE, _MAX_PAGES, _PARALLEL_DOWNLOADS = 100, 1000, 8
@@ -83,14 +83,21 @@ class NacosSkillRepository(AgentSkillRepository):
         known = {n: old for n, old in self._known.items() if old[0] and old[0] == records.get(n)}
         changed = iter([name for name in records if name not in known])
 
+        damaged: list[Diagnostic] = []
+
         async def summarise() -> None:
             for name in changed:
-                known[name] = self._known[name] = records[name], await self._summarise(name)
+                try:
+                    known[name] = self._known[name] = records[name], await self._summarise(name)
+                except Damaged as error:
+                    # Its last good summary stays, and it is tried again at the next listing.
+                    known[name] = None, self._known.get(name, (None, None))[1]
+                    damaged.append(Diagnostic(str(error), severity="error"))
 
         await run_together([summarise] * _PARALLEL_DOWNLOADS)
         self._known = known
         outcomes = [known[name][1] for name in sorted(known)]
-        self.diagnostics = [each for each in outcomes if isinstance(each, Diagnostic)]
+        self.diagnostics = [each for each in outcomes if isinstance(each, Diagnostic)] + damaged
         return [each for each in outcomes if isinstance(each, SkillSummary)]
 
     async def get_skill(self, name: str) -> AgentSkill:

@@ -2,6 +2,7 @@
 
 import os
 import resource
+import shutil
 import signal
 import socket
 import struct
@@ -69,7 +70,10 @@ def _pass_filter_to_bubblewrap(job: dict[str, Any]) -> None:
     os.write(write_end, program)
     os.close(write_end)
     os.set_inheritable(read_end, True)
-    job["command"][1:1] = ["--seccomp", str(read_end)]
+    # On the host's PATH, not on the command's, which a grant may have changed.
+    if not (program_path := shutil.which("bwrap", path=job["bubblewrap"])):
+        raise OSError("bwrap is not installed")
+    job["command"][:1] = [program_path, "--seccomp", str(read_end)]
 
 
 def _lower(kind: int, value: int) -> None:

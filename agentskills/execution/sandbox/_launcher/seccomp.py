@@ -18,8 +18,8 @@ _NEW_NAMESPACE_FLAGS = 0x7E020000
 _NEVER = """add_key bpf chroot fanotify_mark inotify_add_watch keyctl mount perf_event_open
     pivot_root process_vm_readv process_vm_writev ptrace request_key setns syslog umount2 unshare
     userfaultfd"""
-# Their arguments cannot be filtered, and programs fall back when they are absent.
-_UNFILTERABLE = "clone3 io_uring_setup"
+# Programs fall back when these are absent. Two cannot be filtered; one escapes the memory limit.
+_OPTIONAL = "clone3 io_uring_setup memfd_create"
 _SHARED_WITH_HOST = """ioprio_set migrate_pages move_pages mq_open mq_unlink msgctl msgget msgrcv
     msgsnd semctl semget semop semtimedop setpriority shmat shmctl shmget"""
 _ON_ANY_PROCESS = "prlimit64 sched_setaffinity sched_setattr sched_setparam sched_setscheduler"
@@ -44,7 +44,7 @@ def compile_filter(
         # This also covers the x32 interface, whose numbers have a high bit set.
         *(_op(_LOAD, 0), _op(_IF_ABOVE, _NEWEST_KNOWN_CALL, 0, 1), _op(_RETURN, _ABSENT)),
         *_rule(_NEVER, [_op(_RETURN, _DENY)]),
-        *_rule(_UNFILTERABLE, [_op(_RETURN, _ABSENT)]),
+        *_rule(_OPTIONAL, [_op(_RETURN, _ABSENT)]),
         *_rule("socket", _by_argument(0, families, _ALLOW, _DENY)),
         *_rule("clone", [_op(_LOAD, 16), _op(_IF_ANY_BIT, _NEW_NAMESPACE_FLAGS, 0, 1), *_VERDICTS]),
     ]

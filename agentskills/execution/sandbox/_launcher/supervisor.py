@@ -57,11 +57,14 @@ def _watch(
     job: dict[str, Any], child: int, tree: Tree, host: int, exits: int, listeners: list[int]
 ) -> int:
     next_check = time.monotonic() + _WATCH_SECONDS
+    deadline = time.monotonic() + job["timeout"]
     while True:
         while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
             if reaped[0] == child:
                 status = os.waitstatus_to_exitcode(reaped[1])
                 return status if status >= 0 else 128 - status
+        if time.monotonic() >= deadline:
+            raise TimeoutError("timeout")
         ready = select.select([host, exits, *listeners], [], [], _WATCH_SECONDS)[0]
         if host in ready:
             return _KILLED

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass
 from decimal import Decimal
@@ -31,7 +32,7 @@ class Table:
 
 def read_table(path: Path, encoding: str, decimal: str | None) -> Table:
     try:
-        text = path.read_text(encoding=encoding)
+        text = unicodedata.normalize("NFKC", path.read_text(encoding=encoding))
     except UnicodeError:
         raise TableError("it is not UTF-8; name its encoding with --encoding") from None
     # The right delimiter is the one that splits the most lines into the same number of cells.
@@ -57,14 +58,15 @@ def read_table(path: Path, encoding: str, decimal: str | None) -> Table:
         if numbers := _numbers(name, cells, decimal, delimiter):
             table.numbers[name] = numbers
         elif any(cell for _, cell in cells):
-            table.labels[name] = [cell for _, cell in cells]
+            spellings: dict[str, str] = {}  # "North" and "NORTH" are one value.
+            table.labels[name] = [spellings.setdefault(c.casefold(), c) for _, c in cells]
     return table
 
 
 def _rows(text: str, delimiter: str) -> list[tuple[int, list[str]]]:
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     rows = [(reader.line_num, [" ".join(cell.split()) for cell in row]) for row in reader]
-    return [(line, cells) for line, cells in rows if any(cells)]
+    return [(line, cells) for line, cells in rows if any(cells) and not cells[0].startswith("```")]
 
 
 def _usual_shape(rows: list[tuple[int, list[str]]]) -> tuple[int, int]:
