@@ -40,20 +40,24 @@ class SkillFolder:
         self.nested: list[str] = []
         self.left_out: list[str] = []
         self.warnings: list[Diagnostic] = []
-        self._root = os.path.realpath(path)
         self._files: dict[str, tuple[str, os.stat_result]] = {}
         self._total_bytes = 0
         self._is_one_skill = False
 
+    @property
+    def _root(self) -> str:
+        """Slow, and needed only to judge links."""
+        return os.path.realpath(self.path)
+
     def scan(self) -> None:
-        pending: list[tuple[str, tuple[str, ...]]] = [("", (self._root,))]
+        pending: list[tuple[str, tuple[str, ...]]] = [("", (self.path,))]
         folders = 0
         while pending:
             # Folders count too: a few links to each other make very many.
             check_size((folders := folders + 1) - MAX_FILES, 0)
             pending += self._scan_one(*pending.pop())
         if SKILL_FILE not in self._files:
-            if os.path.islink(os.path.join(self._root, SKILL_FILE)):
+            if os.path.islink(os.path.join(self.path, SKILL_FILE)):
                 cause = "SKILL.md is a link that is broken or leads out of its folder."
                 raise InvalidSkillError(cause, "Link the whole folder instead.")
             raise InvalidSkillError("There is no SKILL.md.", file=self.path)
@@ -92,7 +96,7 @@ class SkillFolder:
             location = entry.path
             if entry.is_symlink():
                 location = os.path.realpath(location)
-                if not self._contains(location) or location in ancestors:
+                if not self._contains(location) or location in map(os.path.realpath, ancestors):
                     cause = "This link is broken, loops or leads out of the skill; it is left out."
                     self.warnings.append(Diagnostic(cause, "Copy the file in.", entry.path))
                     self.left_out.append(prefix + entry.name)

@@ -113,7 +113,8 @@ class _FrontMatter:
         def squeezed(text: str) -> str:
             return re.sub(r"[ \t]+", " ", re.sub(r"\s*\n\s+(?!#)", " ", text))
 
-        return f"{squeezed(value)} #" in squeezed("\n".join(self._lines[index : index + 50]))
+        written = "\n".join(self._lines[index : index + 50])
+        return "#" in written and f"{squeezed(value)} #" in squeezed(written)
 
     def _mend_spacing(self) -> None:
         # Only the first line can show that the top level is indented by accident.

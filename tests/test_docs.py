@@ -1,0 +1,46 @@
+"""Every Python block in the README and the manual runs, a page's blocks in one namespace."""
+
+import ast
+import asyncio
+import inspect
+import re
+
+import pytest
+
+from agentskills.agent import _agent
+from agentskills.testing import RepositoryContract, ScriptedModel
+from tests.support.helpers import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda p: p.name
+)
+def test_a_pages_code_runs(page, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    monkeypatch.setattr(
+        _agent, "LiteLLMModel", lambda name: ScriptedModel(lambda request: "Hello.")
+    )
+    source, names = "\n".join(BLOCK.findall(page.read_text())), {"__name__": __name__}
+    outcome = eval(compile(source, page, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), names)
+    if inspect.iscoroutine(outcome):
+        asyncio.run(outcome)
+    for suite in (value for name, value in names.items() if name.startswith("Test")):
+        for name in filter(lambda name: name.startswith("test_"), vars(RepositoryContract)):
+            getattr(suite(), name)()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text())
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+def test_ci_runs_the_readmes_test_command():
+    assert (ROOT / ".ci/run").read_text().splitlines()[-1] in PAGES[0].read_text().splitlines()
