@@ -4,6 +4,9 @@ AgentSkillsError
 ├── ConfigurationError
 │   └── MissingExtraError
 ├── SessionBusyError
+├── SessionNotFoundError
+├── SessionStoreError
+├── ApprovalError
 ├── HookError
 ├── ToolError
 │   └── WorkspaceError
@@ -44,6 +47,18 @@ class MissingExtraError(ConfigurationError):
 
 class SessionBusyError(AgentSkillsError):
     """Another call is running on this session."""
+
+
+class SessionNotFoundError(AgentSkillsError, LookupError):
+    """The store has no such session of this user."""
+
+
+class SessionStoreError(AgentSkillsError):
+    """A session could not be read, saved or kept claimed."""
+
+
+class ApprovalError(AgentSkillsError):
+    """The decisions do not answer the session's pending requests."""
 
 
 class HookError(AgentSkillsError):

@@ -30,6 +30,8 @@ __all__ = [
     "SkillActivatedEvent",
 ]
 
+DECLINED = "Not run: a person declined this call. Do not try it again in another way."
+
 
 @dataclass(slots=True)
 class Event:
@@ -55,6 +57,7 @@ class PreCallEvent(PreEvent):
 
     messages: list[Message]
     skills: list[str] = field(default_factory=list)
+    resuming: bool = False  # After decisions on approvals. There is no input then.
 
 
 @dataclass(slots=True)
@@ -97,6 +100,12 @@ class PreActingEvent(PreEvent):
     tool: Tool | None
     arguments: dict[str, Any]
     denial: str | None = field(default=None, init=False)
+    approval_reason: str | None = field(default=None, init=False)
+    approved: bool = field(default=False, init=False)
+
+    def require_approval(self, reason: str = "") -> None:
+        """Unless it is `approved`, end the call before its batch runs, and ask for a decision."""
+        self.approval_reason = reason
 
     def deny(self, reason: str) -> None:
         """Do not run the tool; give the model `reason` as an error result."""

@@ -23,7 +23,9 @@ __all__ = [
 ]
 
 Role: TypeAlias = Literal["system", "user", "assistant", "tool"]
-StopReason: TypeAlias = Literal["completed", "max_iters", "max_tokens", "content_filter", "stopped"]
+StopReason: TypeAlias = Literal[
+    "completed", "max_iters", "max_tokens", "content_filter", "stopped", "awaiting_approval"
+]
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,9 +1,11 @@
 import os
+from urllib.parse import urlsplit
 
 import pytest
 from blockbuster import blockbuster_ctx
 from hypothesis import HealthCheck, settings
 
+from tests.support.mariadb import Database, MariaDB
 from tests.support.provider import Provider
 
 settings.register_profile(
@@ -45,3 +47,21 @@ def clean_environment(request, monkeypatch, tmp_path_factory):
 def provider():
     with Provider() as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def mysql_server(tmp_path_factory):
+    """The URL, without a database, of a server on which the tests may create databases."""
+    if url := os.environ.get("AGENTSKILLS_TEST_MYSQL"):
+        yield urlsplit(url)._replace(path="", query="").geturl()
+    else:
+        with MariaDB(tmp_path_factory.mktemp("mariadb")) as server:
+            yield server.url
+
+
+@pytest.fixture
+def database(mysql_server):
+    database = Database(mysql_server)
+    yield database
+    database.sql("DROP DATABASE IF EXISTS DB")
+    database.connection.close()

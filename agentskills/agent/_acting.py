@@ -8,7 +8,8 @@ from typing import Any
 
 from agentskills._concurrency import run_together
 from agentskills._text import listing
-from agentskills.agent._control import announce
+from agentskills.agent._approvals import Decisions, request_for
+from agentskills.agent._control import CallStopped, announce
 from agentskills.bus import EventBus
 from agentskills.events import PostActingEvent, PreActingEvent
 from agentskills.messages import Message, ToolResult, ToolResultBlock, ToolUseBlock
@@ -16,6 +17,7 @@ from agentskills.sessions import Session
 from agentskills.tools import Tool, ToolContext, Toolkit
 
 _NOT_STARTED = ToolResult("Not run: the request ended before this call started.", is_error=True)
+_HELD_BACK = ToolResult("Not run: it awaited an approval, which was not given.", is_error=True)
 _INTERRUPTED = ToolResult("Interrupted while running; it may have had effects.", is_error=True)
 # A hook may have been about to redact the result, so it cannot be stored unchecked.
 _WITHHELD = ToolResult("The tool ran, but the request ended before its result came.", is_error=True)
@@ -33,7 +35,9 @@ class ToolBatch:
         self._session = session
         self._results = [_NOT_STARTED] * len(calls)
 
-    async def run(self, offered: list[Tool], reader: asyncio.Task[Any] | None) -> None:
+    async def run(
+        self, offered: list[Tool], reader: asyncio.Task[Any] | None, answers: Decisions | None
+    ) -> None:
         # What the model was shown is what may run: there is no second decision to disagree.
         tools = {tool.name: tool for tool in offered}
         # All are decided before any starts, so a hook that stops or fails holds back the batch.
@@ -42,6 +46,12 @@ class ToolBatch:
             arguments = copy.deepcopy(dict(call.arguments))
             event = PreActingEvent(self._session, call, tools.get(call.name), arguments)
             decisions.append(await announce(self._bus, event))
+            if answers:
+                answers.apply(event)
+        if pending := list(filter(None, map(request_for, decisions))):
+            self._session.pending, self._session._paused_tools = pending, list(tools)
+            self._results = [_HELD_BACK] * len(self._calls)
+            raise CallStopped("", "awaiting_approval")
 
         jobs = [partial(self._act, index, event, tools) for index, event in enumerate(decisions)]
         await run_together(jobs, reader)
@@ -58,7 +68,7 @@ class ToolBatch:
         refusal = _refusal(call, decision, tools)
         if refusal is None:
             self._results[index] = _INTERRUPTED
-            context = ToolContext[Any](self._session, call, bus)
+            context = ToolContext[Any](self._session, call, bus, approved=decision.approved)
             result, error = await self._toolkit._run(tools[call.name], decision.arguments, context)
             self._results[index] = _WITHHELD
         else:

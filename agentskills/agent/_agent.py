@@ -1,17 +1,21 @@
-from collections.abc import Iterable, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack
-from typing import Any, Self
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
+from typing import Self
 
-from agentskills.agent._loop import Loop, LoopParts
+from agentskills.agent._call import Call, as_messages
+from agentskills.agent._loop import LoopParts
 from agentskills.agent._reply import Reply
 from agentskills.agent._stream import EventStream
 from agentskills.bus import EventBus, Plugin
 from agentskills.errors import ConfigurationError
+from agentskills.events import Event, PreActingEvent, PreReasoningEvent
 from agentskills.messages import Message
 from agentskills.models import ChatModel, LiteLLMModel
-from agentskills.sessions import Session
+from agentskills.sessions import Session, SessionStore
 from agentskills.skillbox import SkillBox, SkillHook
 from agentskills.tools import Toolkit
+
+_AFTER_ALL_HOOKS = 1_000_000
 
 
 class ReActAgent:
@@ -25,6 +29,7 @@ class ReActAgent:
         skill_box: The skills that the model may load.
         hooks: Plugins: objects with `register(bus)`.
         max_iters: The rounds of tool calls after which the model must answer.
+        store: Keeps the sessions of calls that give a `session_id`.
     """
 
     def __init__(
@@ -37,6 +42,7 @@ class ReActAgent:
         skill_box: SkillBox | None = None,
         hooks: Iterable[Plugin] = (),
         max_iters: int = 20,
+        store: SessionStore | None = None,
     ) -> None:
         if max_iters < 1:
             raise ConfigurationError(f"max_iters must be at least 1, not {max_iters}.")
@@ -60,6 +66,9 @@ class ReActAgent:
             max_iters=max_iters,
         )
         self._entered: AsyncExitStack | None = None
+        self._store: SessionStore | None = None
+        if store:
+            self._use_store(store)
         for plugin in self._plugins:
             if isinstance(plugin, type) or not hasattr(plugin, "register"):
                 raise ConfigurationError(
@@ -84,57 +93,63 @@ class ReActAgent:
         return self._parts.bus
 
     @property
+    def store(self) -> SessionStore | None:
+        return self._store
+
+    @property
     def skill_box(self) -> SkillBox | None:
         return self._skill_box
 
     async def call(
         self,
-        message: str | Message | Sequence[Message],
+        message: str | Message | Sequence[Message] | None = None,
         *,
         session: Session | None = None,
+        session_id: str | None = None,
+        user_id: str | None = None,
         skills: Iterable[str] = (),
         deps: object = None,
+        decisions: Mapping[str, bool] | None = None,
     ) -> Reply:
-        """Answer a message.
+        """Answer a message, or go on after decisions on approvals.
 
         Args:
             message: The user's text, or one or more messages.
             session: The conversation to continue. Without one, a fresh one is used and dropped.
+            session_id: Instead of `session`: the one in the agent's store, which may be new.
+            user_id: Whose `session_id` it is.
             skills: Names or ids of skills to load before the model is asked.
             deps: Your own object for this call's tools (`context.deps`) and hooks.
+            decisions: Instead of `message`: True or False for the id of each pending request.
         """
-        if session is None:
-            async with Session() as fresh:
-                return await self.call(message, session=fresh, skills=skills, deps=deps)
-        _check_session(session)
-        messages, preload = _as_messages(message), self._as_skill_names(skills)
-        session._begin_call(deps)
-        try:
-            return await Loop(self._parts, session).run(messages, preload)
-        finally:
-            session._end_call()
+        call, fresh = self._prepare(message, session, session_id, user_id, skills, deps, decisions)
+        async with fresh or nullcontext():
+            return await call.run()
 
     def stream(
         self,
-        message: str | Message | Sequence[Message],
+        message: str | Message | Sequence[Message] | None = None,
         *,
         session: Session | None = None,
+        session_id: str | None = None,
+        user_id: str | None = None,
         skills: Iterable[str] = (),
         deps: object = None,
+        decisions: Mapping[str, bool] | None = None,
     ) -> EventStream:
         """Like `call`, but yields the call's events: `async with agent.stream(...) as events`."""
-        _check_session(session)
-        preload = self._as_skill_names(skills)
-        return EventStream(self._parts, _as_messages(message), session, preload, deps)
+        return EventStream(
+            *self._prepare(message, session, session_id, user_id, skills, deps, decisions)
+        )
 
     async def __aenter__(self) -> Self:
         if self._entered is not None:
             raise ConfigurationError("This agent is already open. Enter it once, at start-up.")
         async with AsyncExitStack() as stack:
-            for part in (self.model, *self._plugins):
+            for part in (self.model, self._store, *self._plugins):
                 if isinstance(part, AbstractAsyncContextManager):
                     await stack.enter_async_context(part)
-                elif hasattr(part, "aclose"):
+                elif part and hasattr(part, "aclose"):
                     stack.push_async_callback(part.aclose)
             self._entered = stack.pop_all()
         return self
@@ -147,29 +162,50 @@ class ReActAgent:
         stack, self._entered = self._entered, None
         if stack is None:
             stack = AsyncExitStack()
-            for part in (self.model, *self._plugins):
-                if hasattr(part, "aclose"):
+            for part in (self.model, self._store, *self._plugins):
+                if part and hasattr(part, "aclose"):
                     stack.push_async_callback(part.aclose)
         await stack.aclose()
 
-    def _as_skill_names(self, skills: Iterable[str]) -> list[str]:
-        names = [skills] if isinstance(skills, str) else list(skills)
-        if names and self._skill_box is None:
+    def _use_store(self, store: SessionStore) -> None:
+        self._store = store
+        # Before each request and before any tool, so a crash can never hide that one began.
+        for event_type in (PreReasoningEvent, PreActingEvent):
+            self.bus.subscribe(event_type, _save_session, _AFTER_ALL_HOOKS)
+
+    def _prepare(
+        self,
+        message: str | Message | Sequence[Message] | None,
+        session: Session | None,
+        session_id: str | None,
+        user_id: str | None,
+        skills: Iterable[str],
+        deps: object,
+        decisions: Mapping[str, bool] | None,
+    ) -> tuple[Call, Session | None]:
+        """The call, and its session if that was made for it alone."""
+        preload = [skills] if isinstance(skills, str) else list(skills)
+        if preload and self._skill_box is None:
             raise ConfigurationError("skills= needs an agent with a skill_box.")
-        return names
+        if decisions is not None and message is not None:
+            raise ConfigurationError("A call takes a message or decisions, not both.")
+        if not isinstance(session, Session | None):
+            raise ConfigurationError("session is a Session. For an id, use session_id=.")
+        if session and (session_id, user_id) != (None, None):
+            raise ConfigurationError("A call takes a session, or a session_id and a user_id.")
+        messages = as_messages(message) if decisions is None else []
+
+        held: AbstractAsyncContextManager[Session]
+        fresh = None
+        if session_id is None:
+            held = nullcontext(session or (fresh := Session(user_id=user_id)))
+        elif self._store:
+            held = self._store.open(session_id, user_id)
+        else:
+            raise ConfigurationError("session_id= needs an agent with a store.")
+        return Call(self._parts, held, messages, preload, deps, decisions), fresh
 
 
-def _check_session(session: object) -> None:
-    if not isinstance(session, Session | None):
-        raise ConfigurationError(f"session is a Session, not a {type(session).__name__}.")
-
-
-def _as_messages(message: str | Message | Sequence[Message]) -> list[Message]:
-    if isinstance(message, str):
-        if not message.strip():
-            raise ConfigurationError("The message is empty.")
-        return [Message("user", message)]
-    messages: list[Any] = list(message) if isinstance(message, Sequence) else [message]
-    if not messages or not all(isinstance(item, Message) for item in messages):
-        raise ConfigurationError("A call takes a string, a Message or a list of Messages.")
-    return messages
+async def _save_session(event: Event) -> None:
+    if event.session._save:
+        await event.session._save()

@@ -5,13 +5,15 @@ from typing import TypeVar
 
 from agentskills.bus import EventBus
 from agentskills.events import PreEvent
+from agentskills.messages import StopReason
 
 _E = TypeVar("_E", bound=PreEvent)
 
 
 class CallStopped(Exception):
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, reason: StopReason = "stopped") -> None:
         self.text = text
+        self.reason = reason
 
 
 async def announce(bus: EventBus, event: _E) -> _E:

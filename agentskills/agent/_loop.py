@@ -1,12 +1,14 @@
 """One call: reason, act, repeat. Every other feature is a subscriber."""
 
 import asyncio
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from agentskills._concurrency import uninterrupted
 from agentskills.agent._acting import ToolBatch
+from agentskills.agent._approvals import Decisions
 from agentskills.agent._control import CallStopped, announce
 from agentskills.agent._reply import Reply
 from agentskills.bus import EventBus
@@ -50,24 +52,32 @@ class LoopParts:
 
 class Loop:
     def __init__(
-        self, parts: LoopParts, session: Session, reader: asyncio.Task[Any] | None = None
+        self,
+        parts: LoopParts,
+        session: Session,
+        answers: Mapping[str, bool] | None,
+        reader: asyncio.Task[Any] | None,
     ) -> None:
         self._parts = parts
         self._session = session
+        self._decisions = None if answers is None else Decisions(session, answers)
         self._reader = reader  # The task that entered the stream, if there is one.
         self._added: list[Message] = []
         self._usage = Usage()
 
     async def run(self, messages: list[Message], skills: list[str]) -> Reply:
-        start = PreCallEvent(self._session, messages, skills)
+        start = PreCallEvent(self._session, messages, skills, self._decisions is not None)
         try:
             try:
                 await announce(self._parts.bus, start)
+                self._session.pending = []
+                if self._decisions:
+                    await self._resume()
                 self._store(*start.messages)
                 self._session.messages[:] = repair(self._session.messages)
                 answer, reason = await self._reason_and_act()
             except CallStopped as stop:
-                answer, reason = Message("assistant", stop.text, name=self._parts.name), "stopped"
+                answer, reason = Message("assistant", stop.text, name=self._parts.name), stop.reason
             return await self._finish(answer, reason)
         except (Exception, asyncio.CancelledError) as error:
             if isinstance(error, Exception) and self._added and self._added == start.messages:
@@ -80,14 +90,8 @@ class Loop:
             message, offered, reason = await self._reason(step)
             if not message.tool_calls:
                 return message, reason
-            batch = ToolBatch(
-                message.tool_calls, self._parts.toolkit, self._parts.bus, self._session
-            )
             self._store(message)
-            try:
-                await batch.run(offered, self._reader)
-            finally:
-                self._store(batch.results())
+            await self._act(message, offered)
 
         message, _, _ = await self._reason(self._parts.max_iters + 1, closing=True)
         kept = [block for block in message.content if not isinstance(block, ToolUseBlock)]
@@ -118,6 +122,23 @@ class Loop:
         _require_messages([done.message])
         return done.message, asked.tools, response.stop_reason
 
+    async def _act(
+        self, message: Message, offered: list[Tool], answers: Decisions | None = None
+    ) -> None:
+        batch = ToolBatch(message.tool_calls, self._parts.toolkit, self._parts.bus, self._session)
+        try:
+            await batch.run(offered, self._reader, answers)
+        finally:
+            self._store(batch.results())
+
+    async def _resume(self) -> None:
+        """Run the batch that was held back, in place of its "not run" results."""
+        session = self._session
+        session.messages.pop()
+        tools = self._parts.toolkit.available(session)
+        offered = [tool for tool in tools if tool.name in session._paused_tools]
+        await self._act(session.messages[-1], offered, self._decisions)
+
     async def _publish_chunk(self, text: str, thinking: str) -> None:
         await self._parts.bus.publish(ReasoningChunkEvent(self._session, text, thinking))
 
@@ -126,9 +147,11 @@ class Loop:
             PostCallEvent(self._session, answer, self._usage, reason)
         )
         # A call that was stopped before its input was stored leaves no trace.
-        if self._added or reason != "stopped":
+        if reason != "awaiting_approval" and (self._added or reason != "stopped"):
             self._store(end.message)
-        return Reply(end.message, tuple(self._added), self._usage, reason)
+        return Reply(
+            end.message, tuple(self._added), self._usage, reason, tuple(self._session.pending)
+        )
 
     def _store(self, *messages: Message) -> None:
         _require_messages(messages)  # A hook's mistake must not spoil the session for good.

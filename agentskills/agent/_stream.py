@@ -4,11 +4,10 @@ from collections.abc import Awaitable
 from typing import Self
 
 from agentskills._concurrency import cancel_and_join
-from agentskills.agent._loop import Loop, LoopParts
+from agentskills.agent._call import Call
 from agentskills.agent._reply import Reply
 from agentskills.errors import ConfigurationError
 from agentskills.events import ErrorEvent, Event, PostActingEvent, PostCallEvent, PreEvent
-from agentskills.messages import Message
 from agentskills.sessions import Session
 
 _MAX_BUFFERED = 64
@@ -23,20 +22,9 @@ class EventStream:
     there knows that the step never began. Chunks run at most 64 ahead of the reader.
     """
 
-    def __init__(
-        self,
-        parts: LoopParts,
-        messages: list[Message],
-        session: Session | None,
-        skills: list[str],
-        deps: object,
-    ) -> None:
-        self._parts = parts
-        self._messages = messages
-        self._skills = skills
-        self._deps = deps
-        self._owns_session = session is None
-        self._session = session or Session()
+    def __init__(self, call: Call, own_session: Session | None) -> None:
+        self._call = call
+        self._own_session = own_session
         self._task: asyncio.Task[Reply] | None = None
         self._reader: asyncio.Task[object] | None = None
         self._buffer: deque[Event] = deque()
@@ -53,12 +41,16 @@ class EventStream:
     async def __aenter__(self) -> Self:
         if self._task is not None:
             raise ConfigurationError("A stream runs once. Call agent.stream() again.")
-        self._session._begin_call(self._deps)
-        self._parts.bus._streams[self._session] = self._put
-        loop = Loop(self._parts, self._session, asyncio.current_task())
-        self._task = asyncio.create_task(loop.run(self._messages, self._skills))
-        # A callback, because a task that is cancelled before its first step runs no `finally`.
-        self._task.add_done_callback(self._release)
+        running = self._call.run(self._put, asyncio.current_task())
+        self._task = asyncio.create_task(running)
+        self._task.add_done_callback(lambda _: self._readable.set())
+        try:
+            await self._readable.wait()
+            if self._task.done() and not self._buffer:  # It never began: the session is busy, say.
+                self._task.result()
+        except BaseException:
+            await self.__aexit__()
+            raise
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
@@ -66,9 +58,8 @@ class EventStream:
         try:
             await cancel_and_join([self._task])
         finally:
-            self._release()
-            if self._owns_session:
-                await self._session.aclose()
+            if self._own_session:
+                await self._own_session.aclose()
 
     def __aiter__(self) -> Self:
         return self
@@ -79,7 +70,6 @@ class EventStream:
         self._reader = asyncio.current_task()
         while not self._buffer:
             if self._task.done():
-                self._release()
                 if not self._task.cancelled():
                     self._task.result()
                 raise StopAsyncIteration
@@ -97,10 +87,3 @@ class EventStream:
             self._drained.clear()
             return self._drained.wait()
         return None
-
-    def _release(self, _: object = None) -> None:
-        streams = self._parts.bus._streams
-        if streams.get(self._session) == self._put:
-            del streams[self._session]
-            self._session._end_call()
-            self._readable.set()

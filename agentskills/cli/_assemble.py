@@ -4,51 +4,67 @@ import asyncio
 import importlib
 import importlib.util
 import os
+import re
 import sys
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
+
+import platformdirs
 
 from agentskills.agent import ReActAgent
+from agentskills.cli._options import AgentOptions
 from agentskills.cli._references import add_tools, as_plugin, resolve
 from agentskills.cli._terminal import note
 from agentskills.errors import ConfigurationError, MissingExtraError, SandboxUnavailableError
-from agentskills.execution import ShellCommandTool
+from agentskills.execution import Approval, ShellCommandTool
 from agentskills.execution.sandbox import find_sandbox
+from agentskills.hooks import ApprovalHook
 from agentskills.models import ChatModel, LiteLLMModel, LocalModel, OpenAIChatModel
 from agentskills.repositories import AgentSkillRepository, open_repository
+from agentskills.sessions import (
+    MemorySessionStore,
+    MySQLSessionStore,
+    SessionStore,
+    SQLiteSessionStore,
+)
 from agentskills.skillbox import SkillBox
 
 
-class ScriptRights(NamedTuple):
-    network: bool
-    variables: list[str] | None
-    packages: list[str] | None
-    skill_packages: bool
-
-
 def build_agent(
-    skills: list[str] | None,
-    model: str | None,
-    base_url: str | None,
-    tools: list[str] | None,
-    hooks: list[str] | None,
-    work_dir: Path | None,
-    rights: ScriptRights,
-    max_iters: int,
+    options: AgentOptions,
+    *,
     activation: Literal["call", "session"] = "call",
+    store: SessionStore | None = None,
+    approvals: ApprovalHook | None = None,
 ) -> ReActAgent:
-    # No watcher: the loop stands still at the prompt, so `chat` refreshes before each turn.
-    box = SkillBox(repositories=_repositories(skills), activation=activation, watch=False)
-    for reference in tools or _from_environment("AGENTSKILLS_TOOLS"):
+    """With `approvals` it is for a server; without, a person at this terminal decides."""
+    # At a prompt the loop stands still, so `chat` refreshes before each turn instead of watching.
+    box = SkillBox(
+        repositories=_repositories(options.skills), activation=activation, watch=bool(approvals)
+    )
+    for reference in options.tools or _from_environment("AGENTSKILLS_TOOLS"):
         add_tools(box, resolve(reference))
-    plugins = [as_plugin(resolve(ref)) for ref in hooks or _from_environment("AGENTSKILLS_HOOK")]
-    chat_model = _model(model, base_url)
+    references = options.hooks or _from_environment("AGENTSKILLS_HOOK")
+    plugins = [*map(as_plugin, map(resolve, references)), *filter(None, [approvals])]
+    model = _model(options.model, options.base_url)
+    ask = _ask if sys.stdin.isatty() and not approvals else None
     # Each further tool slows the embedded model down and misleads it.
-    _enable_execution(box, work_dir, rights, file_tools=not isinstance(chat_model, LocalModel))
+    _enable_execution(box, options, ask, file_tools=not isinstance(model, LocalModel))
     try:
-        return ReActAgent(model=chat_model, skill_box=box, hooks=plugins, max_iters=max_iters)
+        return ReActAgent(
+            model=model, skill_box=box, hooks=plugins, max_iters=options.max_iters, store=store
+        )
     except Exception as error:
         raise ConfigurationError(f"A hook could not be registered: {error}") from error
+
+
+def open_store(address: str | None) -> SessionStore:
+    if address == "memory":
+        return MemorySessionStore()
+    if address and re.match(r"[\w+]{2,}:/", address) and not address.startswith("sqlite:"):
+        return MySQLSessionStore(address)
+    default = platformdirs.user_data_path("agentskills") / "sessions.db"
+    return SQLiteSessionStore(address.removeprefix("sqlite:///") if address else default)
 
 
 def _from_environment(name: str) -> list[str]:
@@ -89,22 +105,21 @@ def _model(name: str | None, base_url: str | None) -> ChatModel:
 
 
 def _enable_execution(
-    box: SkillBox, work_dir: Path | None, rights: ScriptRights, *, file_tools: bool
+    box: SkillBox, options: AgentOptions, approval: Approval | None, *, file_tools: bool
 ) -> None:
     try:
         sandbox = asyncio.run(find_sandbox())
     except SandboxUnavailableError as error:
         note(f"warning: skills' scripts will not run. {error}", "yellow")
         return
-    approval = _ask if sys.stdin.isatty() else None
     execution = box.code_execution().with_shell(
-        ShellCommandTool(work_dir, approval=approval, sandbox=sandbox)
+        ShellCommandTool(options.work_dir, approval=approval, sandbox=sandbox)
     )
     if file_tools:
         execution.with_read().with_write()
-    if rights.packages or rights.skill_packages:
-        execution.with_dependencies(rights.packages or (), from_skills=rights.skill_packages)
-    execution.allow(network=rights.network, env=rights.variables or ()).enable()
+    if options.install or options.install_from_skills:
+        execution.with_dependencies(options.install or (), from_skills=options.install_from_skills)
+    execution.allow(network=options.allow_network, env=options.allow_env or ()).enable()
 
 
 _one_question = asyncio.Lock()

@@ -3,47 +3,43 @@ import importlib
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import Annotated, Any
 
 import typer
 
 from agentskills.agent import ReActAgent
 from agentskills.cli import _options as option
-from agentskills.cli._assemble import ScriptRights, build_agent
+from agentskills.cli._assemble import build_agent, open_store
 from agentskills.cli._terminal import note
 from agentskills.cli._turn import report_skills, show_turn
 from agentskills.errors import AgentSkillsError
 from agentskills.sessions import Session
 
 
+@option.with_agent_options
 def chat(
-    skills: option.Skills = None,
-    model: option.Model = None,
-    base_url: option.BaseUrl = None,
-    tools: option.Tools = None,
-    hooks: option.Hooks = None,
-    work_dir: option.WorkDir = None,
-    allow_network: option.AllowNetwork = False,
-    allow_env: option.AllowEnv = None,
-    install: option.Install = None,
-    install_from_skills: option.InstallFromSkills = False,
+    options: option.AgentOptions,
+    resume: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Keep the chat under this name, or go on with it."),
+    ] = None,
+    store: option.Store = None,
     as_json: option.Json = False,
-    max_iters: option.MaxIters = 20,
 ) -> None:
     """Hold a conversation. Ctrl-C stops an answer; Ctrl-D or /exit ends the chat."""
-    rights = ScriptRights(allow_network, allow_env, install, install_from_skills)
-    agent = build_agent(
-        skills, model, base_url, tools, hooks, work_dir, rights, max_iters, "session"
+    agent = build_agent(options, activation="session", store=open_store(store) if resume else None)
+    where: dict[str, Any] = (
+        {"session_id": resume, "user_id": "local"} if resume else {"session": Session()}
     )
-    session = Session()
     failed = False
     # One loop that runs a turn at a time, so that Ctrl-C cancels only that turn.
     with asyncio.Runner() as runner:
         runner.run(agent.__aenter__())
         try:
-            report_skills(agent, has_work_dir=work_dir is not None)
+            report_skills(agent, has_work_dir=options.work_dir is not None)
             for line in _lines():
                 try:
-                    runner.run(_turn(agent, line, session, as_json))
+                    runner.run(_turn(agent, line, where, as_json))
                 except KeyboardInterrupt:
                     note("(Stopped.)")
                 except AgentSkillsError as error:
@@ -54,10 +50,10 @@ def chat(
     raise typer.Exit(int(failed and not sys.stdin.isatty()))
 
 
-async def _turn(agent: ReActAgent, line: str, session: Session, as_json: bool) -> None:
+async def _turn(agent: ReActAgent, line: str, where: dict[str, Any], as_json: bool) -> None:
     assert agent.skill_box is not None
     await agent.skill_box.refresh()
-    await show_turn(agent, line, session, as_json=as_json)
+    await show_turn(agent, line, as_json=as_json, **where)
 
 
 def _lines() -> Iterator[str]:

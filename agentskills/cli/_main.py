@@ -15,6 +15,7 @@ from agentskills.cli import (
     _pack,
     _remove,
     _run,
+    _serve,
     _show,
     _validate,
 )
@@ -24,6 +25,7 @@ from agentskills.errors import AgentSkillsError
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 app.command()(_run.run)
 app.command()(_chat.chat)
+app.command()(_serve.serve)
 app.command("list")(_list.list_skills)
 app.command()(_show.show)
 app.command()(_validate.validate)

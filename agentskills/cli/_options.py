@@ -1,7 +1,11 @@
-"""The options that `run` and `chat` share."""
+"""The options that `run`, `chat` and `serve` share."""
 
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -72,3 +76,42 @@ Json = Annotated[
 MaxIters = Annotated[
     int, Option(envvar="AGENTSKILLS_MAX_ITERS", min=1, help="The most rounds of tool calls.")
 ]
+Store = Annotated[
+    str | None,
+    Option(
+        envvar="AGENTSKILLS_STORE",
+        metavar="ADDRESS",
+        help="Where sessions are kept: a SQLite file, a mysql:// address, or memory. Default: "
+        "a file in your data folder.",
+    ),
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgentOptions:
+    skills: Skills = None
+    model: Model = None
+    base_url: BaseUrl = None
+    tools: Tools = None
+    hooks: Hooks = None
+    work_dir: WorkDir = None
+    allow_network: AllowNetwork = False
+    allow_env: AllowEnv = None
+    install: Install = None
+    install_from_skills: InstallFromSkills = False
+    max_iters: MaxIters = 20
+
+
+def with_agent_options(verb: Callable[..., None]) -> Callable[..., None]:
+    """Show typer the fields of `AgentOptions` in place of the verb's first parameter."""
+    shared = inspect.signature(AgentOptions).parameters
+    own = list(inspect.signature(verb).parameters.values())[1:]
+
+    @functools.wraps(verb)
+    def command(**given: Any) -> None:
+        verb(AgentOptions(**{name: given.pop(name) for name in shared}), **given)
+
+    signature = inspect.Signature([*own, *shared.values()])
+    command.__signature__ = signature  # type: ignore[attr-defined]
+    command.__annotations__ = {name: p.annotation for name, p in signature.parameters.items()}
+    return command

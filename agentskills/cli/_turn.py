@@ -4,6 +4,7 @@ import json
 import re
 import sys
 from dataclasses import asdict
+from typing import Any
 
 from agentskills._text import clip
 from agentskills.agent import ReActAgent, Reply
@@ -25,16 +26,16 @@ _MAX_SHOWN_CHARS = 400
 _SCRIPT_RESULT = re.compile(r"^<returncode>(\d+)</returncode>.*</stderr>", re.DOTALL)
 
 
-async def show_turn(agent: ReActAgent, text: str, session: Session, *, as_json: bool) -> None:
+async def show_turn(agent: ReActAgent, text: str, *, as_json: bool, **where: Any) -> None:
     view = _View(print_answer=not as_json)
     try:
-        async with agent.stream(text, session=session) as events:
+        async with agent.stream(text, **where) as events:
             async for event in events:
                 view.show(event)
     finally:
         view.end_line()
     if as_json:
-        print(json.dumps(_summary(events.reply, session)), flush=True)
+        print(json.dumps(_summary(events.reply, event.session)), flush=True)
 
 
 def report_skills(agent: ReActAgent, *, has_work_dir: bool) -> None:

@@ -45,7 +45,8 @@ class Scratch:
         if self._root:
             await uninterrupted(to_thread.run_sync(self._close))
 
-    def _make(self, kind: str) -> Path:
+    def root(self) -> Path:
+        """This blocks."""
         with self._lock:
             if self._root is None or not self._root.exists():
                 _remove_abandoned()
@@ -53,8 +54,11 @@ class Scratch:
                 self._release = weakref.finalize(
                     self, _release_root, self._root, claim, os.getpid()
                 )
-            (path := self._root / f"{kind}-{os.urandom(8).hex()}").mkdir()
-            return path
+            return self._root
+
+    def _make(self, kind: str) -> Path:
+        (path := self.root() / f"{kind}-{os.urandom(8).hex()}").mkdir()
+        return path
 
     def _close(self) -> None:
         with self._lock:

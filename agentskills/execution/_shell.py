@@ -80,6 +80,20 @@ class ShellCommandTool(Tool):
             max_result_chars=2 * self.limits.output_chars + 2000,
         )
 
+    async def would_refuse(self, command: str) -> bool:
+        """Whether only an approval from outside this tool could let the command run."""
+        if self._allow_any or self._approval or len(command) > _MAX_COMMAND_CHARS:
+            return False
+        try:
+            return not self._is_listed(
+                await to_thread.run_sync(parse, command, (), Path(os.devnull))
+            )
+        except ToolError:
+            return False  # Malformed: no approval would help.
+
+    def _is_listed(self, command: Command) -> bool:
+        return not command.needs_shell and command.words[0] in self.allowed_commands
+
     async def _execute(
         self, context: ToolContext[Any], command: str, timeout: float | None = None
     ) -> ToolResult:
@@ -89,8 +103,8 @@ class ShellCommandTool(Tool):
         workspace = await site.workspaces.for_writing(context.session)
         skills = await site.loaded_skills(context.session)
         parsed = await to_thread.run_sync(parse, command, skills, workspace.path)
-        listed = not parsed.needs_shell and parsed.words[0] in self.allowed_commands
-        if not (listed or self._allow_any or await self._approve(command)):
+        listed = self._is_listed(parsed)
+        if not (listed or self._allow_any or context.approved or await self._approve(command)):
             raise ToolError(
                 f"Not run: this command is not allowed. Allowed programs: "
                 f"{listing(sorted(self.allowed_commands))}; one at a time, with no pipes, "

@@ -10,9 +10,10 @@ from pathlib import Path
 
 from anyio import to_thread
 
+from agentskills._concurrency import uninterrupted
 from agentskills.errors import WorkspaceError
 from agentskills.execution import _confined_files
-from agentskills.execution._scratch import Scratch, ScratchFolder
+from agentskills.execution._scratch import Scratch, ScratchFolder, remove_tree
 from agentskills.sessions import Session
 
 
@@ -34,6 +35,10 @@ class Workspace:
 
     async def read(self, path: str, *, max_bytes: int = 512 * 2**20) -> bytes:
         return await to_thread.run_sync(_confined_files.read, self.path, path, max_bytes)
+
+    async def size(self) -> int:
+        """The bytes in all regular files."""
+        return sum(size for _, size, _ in (await self._states()).values())
 
     async def files(self) -> list[str]:
         """The relative paths of all regular files."""
@@ -63,6 +68,7 @@ class Workspaces:
     ) -> None:
         self.work_dir = work_dir
         self.per_session = per_session
+        self.may_be_shared = True
         self._scratch = scratch
         self._by_session: weakref.WeakKeyDictionary[Session, Workspace] = (
             weakref.WeakKeyDictionary()
@@ -70,11 +76,11 @@ class Workspaces:
 
     async def get(self, session: Session) -> Workspace:
         if session not in self._by_session:
-            if self.work_dir is None:
+            if self.work_dir is None and not session._is_stored:
                 folder = await self._scratch.folder("workspace")
                 workspace = Workspace(folder.path, folder)
             else:
-                workspace = Workspace(await to_thread.run_sync(self._make, self.work_dir, session))
+                workspace = Workspace(await to_thread.run_sync(self._make, session))
             # Parallel tool calls all come here at once; the first to arrive wins.
             if self._by_session.setdefault(session, workspace) is workspace:
                 session.on_close(self._closer(weakref.ref(session)))
@@ -93,6 +99,19 @@ class Workspaces:
                 workspace._before_call = states
         return workspace
 
+    async def remove(self, session: Session) -> None:
+        """A `work_dir` that all sessions share is left alone."""
+        workspace = self._by_session.pop(session, None)
+        if workspace and workspace._temporary:
+            await workspace._temporary.remove()
+        elif self.per_session if self.work_dir else session._is_stored:
+            await uninterrupted(to_thread.run_sync(lambda: remove_tree(self._locate(session))))
+
+    def require_per_session(self) -> None:
+        """Whatever is set before or after this."""
+        self.may_be_shared = False
+        self.per_session = self.work_dir is not None
+
     def begin_call(self, session: Session) -> None:
         if workspace := self._by_session.get(session):
             workspace._before_call = None
@@ -110,12 +129,17 @@ class Workspaces:
 
         return close
 
-    def _make(self, work_dir: str | os.PathLike[str], session: Session) -> Path:
-        path = Path(work_dir).expanduser().resolve()
-        if self.per_session:
+    def _locate(self, session: Session) -> Path:
+        # A stored session is a new object at each call, so its temporary folder goes by its name.
+        path = Path(self.work_dir or self._scratch.root()).expanduser().resolve()
+        if self.per_session or self.work_dir is None:
             # The hash keeps ids apart that differ only in case, in odd characters or in their user.
             digest = hashlib.sha256(json.dumps([session.user_id, session.id]).encode()).hexdigest()
             path /= f"{re.sub(r'[^A-Za-z0-9_-]', '_', session.id)[:40]}-{digest[:24]}"
+        return path
+
+    def _make(self, session: Session) -> Path:
+        path = self._locate(session)
         try:
             path.mkdir(parents=True, exist_ok=True, mode=0o700)
         except OSError as error:

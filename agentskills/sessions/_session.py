@@ -1,11 +1,23 @@
 import secrets
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import AsyncExitStack
+from dataclasses import dataclass
 from typing import Any, Self
 
 from agentskills._concurrency import uninterrupted
 from agentskills.errors import SessionBusyError
 from agentskills.messages import Message, Usage, _require_messages
+
+
+@dataclass(frozen=True, slots=True)
+class ApprovalRequest:
+    """A tool call that awaits a person's decision, with the arguments that it would run with."""
+
+    id: str
+    tool_call_id: str
+    tool_name: str
+    arguments: dict[str, Any]
+    reason: str
 
 
 class Session:
@@ -18,6 +30,7 @@ class Session:
         active_skills: The names of the skills that were loaded, the latest last.
         skill_switches: What the host set with `SkillBox.set_skill_active`.
         active_tool_groups: The groups whose tools are offered.
+        pending: The requests that await a decision. A new message withdraws them.
         deps: What the running call was given as `deps`; None between calls.
         call_state: Plugins' notes on the running call, each under a key of its own.
     """
@@ -39,8 +52,12 @@ class Session:
         self.active_skills: list[str] = []
         self.skill_switches: dict[str, bool] = {}
         self.active_tool_groups: set[str] = set()
+        self.pending: list[ApprovalRequest] = []
         self.deps: Any = None
         self.call_state: dict[object, Any] = {}
+        self._paused_tools: list[str] = []  # What was offered in the step that `pending` holds.
+        self._is_stored = False
+        self._save: Callable[[], Awaitable[None]] | None = None  # Set while a store has it claimed.
         self._busy = False
         self._on_close: AsyncExitStack | None = None
 

@@ -133,6 +133,12 @@ class SkillBox:
         """Read the repositories now. Calls that are running keep what they began with."""
         await self._library.refresh()
 
+    async def available_skills(self, session: Session) -> list[SkillSummary]:
+        """The skills in this session's catalogue."""
+        await self._ensure_read()
+        entries = self._access.view(session).entries.values()
+        return [entry.summary for entry in entries if entry.summary.model_invocable]
+
     def get_skill_prompt(self, session: Session | None = None) -> str:
         """The catalogue, or "" if there are no skills. Without a session, no filter applies."""
         return self._access.view(session).catalogue
@@ -205,6 +211,10 @@ class SkillBox:
     async def workspace(self, session: Session) -> Workspace:
         """The session's working folder, to put files in and to take results out."""
         return await self._execution.site.workspaces.get(session)
+
+    async def remove_workspace(self, session: Session) -> None:
+        """Delete the session's own working folder, lasting or not."""
+        await self._execution.site.workspaces.remove(session)
 
     async def __aenter__(self) -> Self:
         """Read the repositories, and watch them until the last user leaves."""

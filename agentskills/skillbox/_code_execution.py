@@ -160,6 +160,8 @@ class CodeExecutionBuilder:
             shell._site = site
         site.workspaces.work_dir = self._work_dir or shell_dir
         site.workspaces.per_session = self._per_session
+        if not site.workspaces.may_be_shared:
+            site.workspaces.require_per_session()
         site.grants, site.packages = self._grants, self._packages
         site.install_skill_dependencies = self._from_skills
 

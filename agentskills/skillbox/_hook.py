@@ -31,7 +31,7 @@ class SkillHook:
             await self._begin_call(event, bus)
 
         if self.box.activation == "call":
-            bus.subscribe(PreCallEvent, lambda event: event.session.active_skills.clear(), _EARLY)
+            bus.subscribe(PreCallEvent, _forget_loaded_skills, _EARLY)
         bus.subscribe(PreCallEvent, begin_call, _LATE)
         bus.subscribe(PostActingEvent, lambda event: self._access.sync_groups(event.session), _LATE)
         bus.subscribe(PreReasoningEvent, self._show_skills, _EARLY)
@@ -124,6 +124,11 @@ class SkillHook:
                         f'skillId "{entry.summary.skill_id}", then call {name} again.'
                     )
                     return
+
+
+def _forget_loaded_skills(event: PreCallEvent) -> None:
+    if not event.resuming:  # To the model, that is still the same call.
+        event.session.active_skills.clear()
 
 
 def _has_result(call_id: str, messages: list[Message]) -> bool:

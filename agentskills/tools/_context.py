@@ -12,13 +12,19 @@ Deps = TypeVar("Deps")
 class ToolContext(Generic[Deps]):
     """A tool gets this through any parameter of this type. The model never sees it."""
 
-    __slots__ = ("_bus", "_deadline", "_hook_failure", "deps", "session", "tool_call")
+    __slots__ = ("_bus", "_deadline", "_hook_failure", "approved", "deps", "session", "tool_call")
 
     def __init__(
-        self, session: Session, tool_call: ToolUseBlock, bus: EventBus | None = None
+        self,
+        session: Session,
+        tool_call: ToolUseBlock,
+        bus: EventBus | None = None,
+        *,
+        approved: bool = False,
     ) -> None:
         self.session = session
         self.tool_call = tool_call
+        self.approved = approved  # By a person, with these very arguments.
         # Copied, because a thread that outlives its call must not see the next call's.
         self.deps = cast(Deps, session.deps)
         self._bus = bus or EventBus()

@@ -154,3 +154,21 @@ def test_scripts_get_only_the_variables_that_are_named(cli, provider, model):
     provider.play(calls("execute_shell_command", command=f'python -c "{show}"'), says("ok"))
     done = cli("run", "Task.", *model, "--allow-env", "AGENTSKILLS_A", A=1, B=2)
     assert "  | AGENTSKILLS_A" in done.stderr.splitlines()
+
+
+def test_chat_resumes_by_name_in_a_later_process(cli, provider, model):
+    provider.play(says("One."), says("Two."))
+    for line in "ab":
+        cli("chat", *model, "--resume", "work", input=line)
+    assert [message["content"] for message in provider.requests[1]["messages"]] == [
+        "a",
+        "One.",
+        "b",
+    ]
+    [store] = Path.home().rglob("sessions.db")
+    assert store.stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.parametrize("option", [["--host", "0.0.0.0"], ["--allow-host", "example.com"]])
+def test_serve_will_not_be_reachable_from_elsewhere_without_a_token(cli, model, option):
+    assert "needs --token" in cli("serve", *model, *option, status=1).stderr

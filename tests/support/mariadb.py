@@ -2,10 +2,12 @@
 
 import getpass
 import os
+import secrets
 import shutil
 import socket
 import subprocess
 import time
+from urllib.parse import unquote, urlsplit
 
 import pymysql
 
@@ -54,3 +56,24 @@ class MariaDB:
 
     def __exit__(self, *exc_info):
         self.kill()
+
+
+class Database:
+    """A database of one test's own, and another client's connection to its server."""
+
+    def __init__(self, server):
+        parts = urlsplit(server)
+        self.name = f"agentskills_test_{secrets.token_hex(6)}"
+        self.url = f"{server}/{self.name}"
+        self.connection = pymysql.connect(
+            host=parts.hostname,
+            port=parts.port or 3306,
+            user=unquote(parts.username),
+            password=unquote(parts.password or ""),
+            autocommit=True,
+        )
+
+    def sql(self, statement, *values):
+        with self.connection.cursor() as cursor:
+            cursor.execute(statement.replace("DB", self.name), values or None)
+            return list(cursor.fetchall())

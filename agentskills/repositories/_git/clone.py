@@ -13,10 +13,10 @@ from urllib.parse import unquote, urlsplit
 
 from anyio import to_thread
 
+from agentskills._address import hide
 from agentskills._cache_folder import cache_folder
 from agentskills._process import ChildProcess
 from agentskills.errors import ConfigurationError, RepositoryError
-from agentskills.repositories._address import hide
 
 _WANTED = "refs/agentskills/wanted"
 _COMMIT = re.compile(r"[0-9a-f]{7,64}")

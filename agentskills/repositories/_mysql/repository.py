@@ -1,7 +1,5 @@
-import asyncio
 import json
 import logging
-import random
 import ssl
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import partial
@@ -9,6 +7,7 @@ from typing import Any, TypeVar
 
 from anyio import to_thread
 
+from agentskills._mysql_pool import DUPLICATE, Connection, Pool, parse_mysql_address, quoted
 from agentskills.bundle import AgentSkill, Diagnostic, SkillSummary
 from agentskills.bundle._diagnostic import reading
 from agentskills.bundle._limits import check_markdown_size, check_size
@@ -18,7 +17,6 @@ from agentskills.errors import (
     SkillExistsError,
     SkillNotFoundError,
 )
-from agentskills.repositories._address import parse_address
 from agentskills.repositories._base import (
     AgentSkillRepository,
     as_batch,
@@ -27,12 +25,9 @@ from agentskills.repositories._base import (
 )
 from agentskills.repositories._mysql import rows
 from agentskills.repositories._mysql.listing import Listing
-from agentskills.repositories._mysql.pool import Connection, DatabaseError, Pool
 
 T = TypeVar("T")
 _logger = logging.getLogger("agentskills")
-_DUPLICATE, _DEADLOCK, _CHANGED_MEANWHILE = 1062, 1213, 1020
-_WRITE_ATTEMPTS = 10
 
 
 class MySQLSkillRepository(AgentSkillRepository):
@@ -58,18 +53,12 @@ class MySQLSkillRepository(AgentSkillRepository):
         timeout: float = 30,
         tls: ssl.SSLContext | bool = False,
     ) -> None:
-        address = parse_address(
-            url,
-            schemes=("mysql", "mysql+aiomysql", "mariadb"),
-            port=3306,
-            options=("create_tables", "read_only", "tls", "skills_table", "resources_table"),
-            example="mysql://user:password@host:3306/database",
-        )
+        address = parse_mysql_address(url, ("read_only", "skills_table", "resources_table"))
         self._database = address.path or "agentscope"
         self._table = address.options.get("skills_table", skills_table)
         self._resources_table = address.options.get("resources_table", resources_table)
-        self._skills = f"{rows.quoted(self._database)}.{rows.quoted(self._table)}"
-        self._resources = f"{rows.quoted(self._database)}.{rows.quoted(self._resources_table)}"
+        self._skills = f"{quoted(self._database)}.{quoted(self._table)}"
+        self._resources = f"{quoted(self._database)}.{quoted(self._resources_table)}"
         self.source = f"mysql_{self._database}_{self._table}"
         self.read_only = read_only or address.flag("read_only")
         self._create = create_tables or address.flag("create_tables")
@@ -133,30 +122,16 @@ class MySQLSkillRepository(AgentSkillRepository):
         return "metadata_json" if self._has_metadata else "NULL"
 
     async def _run(self, work: Callable[[Connection], Awaitable[T]]) -> T:
-        async def prepared(connection: Connection) -> T:
-            if not self._has_metadata:  # So an old schema's upgrade is noticed.
-                await self._inspect(connection)
-            return await work(connection)
-
-        return await self._pool.run(prepared)
+        await self._prepare()
+        return await self._pool.run(work)
 
     async def _write(self, work: Callable[[Connection], Awaitable[T]]) -> T:
-        async def transaction(connection: Connection) -> T:
-            # Without the gap locks of the stricter level, writers of different names never meet.
-            await connection.query("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
-            await connection.query("START TRANSACTION")
-            result = await work(connection)
-            await connection.query("COMMIT")
-            return result
+        await self._prepare()
+        return await self._pool.transact(work)
 
-        for attempt in range(1, _WRITE_ATTEMPTS):
-            try:
-                return await self._run(transaction)
-            except DatabaseError as error:
-                if error.code not in (_DUPLICATE, _DEADLOCK, _CHANGED_MEANWHILE):
-                    raise
-            await asyncio.sleep(random.random() * 0.02 * attempt)  # Another writer came between.
-        return await self._run(transaction)
+    async def _prepare(self) -> None:
+        if not self._has_metadata:  # Each time on the old schema, so its upgrade is noticed.
+            await self._pool.run(self._inspect)
 
     async def _inspect(self, connection: Connection) -> None:
         columns = await connection.query(
@@ -167,10 +142,7 @@ class MySQLSkillRepository(AgentSkillRepository):
         if len({table for table, _ in columns}) == 2:
             self._has_metadata = (self._table.lower(), "metadata_json") in columns
         elif self._create:
-            # Asked first, since even a conditional CREATE needs the right to create.
-            known = "SELECT 1 FROM information_schema.schemata WHERE schema_name = %s"
-            if not await connection.query(known, self._database):
-                await connection.query(rows.create_database(rows.quoted(self._database)))
+            await connection.create_database(self._database)
             for statement in rows.create_tables(self._skills, self._resources):
                 await connection.query(statement)
             await self._inspect(connection)
@@ -245,7 +217,7 @@ class MySQLSkillRepository(AgentSkillRepository):
             try:
                 await connection.query(sql, id, path, content)
             except Exception as error:
-                if error.args[:1] != (_DUPLICATE,):
+                if error.args[:1] != (DUPLICATE,):
                     raise
                 cause = f"MySQL cannot tell {path!r} from another file of {skill.name}."
                 raise InvalidSkillError(cause, "It ignores case and accents: rename one.") from None

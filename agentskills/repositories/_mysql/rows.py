@@ -7,26 +7,15 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
+from agentskills._mysql_pool import CHARSET
 from agentskills.bundle import AgentSkill
 from agentskills.bundle._paths import is_clutter, is_skill_file
-from agentskills.errors import ConfigurationError, InvalidSkillError
+from agentskills.errors import InvalidSkillError
 
 _BINARY = "base64:"
 _MAX_TEXT_BYTES = 65_535
 _TIMES = """created_at TIMESTAMP NULL DEFAULT CURRENT_TIMESTAMP,
     updated_at TIMESTAMP NULL DEFAULT CURRENT_TIMESTAMP ON UPDATE CURRENT_TIMESTAMP"""
-_CHARSET = "CHARACTER SET utf8mb4 COLLATE utf8mb4_unicode_ci"
-
-
-def quoted(identifier: str) -> str:
-    # Wider than Java's rule only by hyphens and leading digits, which hosted databases have.
-    if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", identifier):
-        raise ConfigurationError("A database or table name is up to 64 letters, digits, _ and -.")
-    return f"`{identifier}`"
-
-
-def create_database(database: str) -> str:
-    return f"CREATE DATABASE IF NOT EXISTS {database} {_CHARSET}"
 
 
 def create_tables(skills: str, resources: str) -> list[str]:
@@ -39,7 +28,7 @@ def create_tables(skills: str, resources: str) -> list[str]:
             source VARCHAR(255) NOT NULL,
             metadata_json LONGTEXT NULL,
             {_TIMES}
-        ) ENGINE = InnoDB {_CHARSET}""",
+        ) ENGINE = InnoDB {CHARSET}""",
         f"""CREATE TABLE IF NOT EXISTS {resources} (
             id BIGINT NOT NULL,
             resource_path VARCHAR(500) NOT NULL,
@@ -47,7 +36,7 @@ def create_tables(skills: str, resources: str) -> list[str]:
             {_TIMES},
             PRIMARY KEY (id, resource_path),
             FOREIGN KEY (id) REFERENCES {skills} (id) ON DELETE CASCADE
-        ) ENGINE = InnoDB {_CHARSET}""",
+        ) ENGINE = InnoDB {CHARSET}""",
     ]
 
 

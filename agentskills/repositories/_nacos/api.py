@@ -7,10 +7,10 @@ from collections.abc import AsyncGenerator, Mapping
 from contextlib import suppress
 from typing import Any
 
+from agentskills._address import Address, hide
 from agentskills._concurrency import LoopResource, PerLoop
+from agentskills._extras import import_extra
 from agentskills.errors import RepositoryError
-from agentskills.repositories._address import Address, hide
-from agentskills.repositories._extras import import_extra
 
 ADMIN = "/v3/admin/ai/skills"
 DOWNLOAD = "/v3/client/ai/skills"

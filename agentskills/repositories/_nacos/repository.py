@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 from anyio import to_thread
 
+from agentskills._address import parse_address
 from agentskills._concurrency import run_together
 from agentskills.bundle import AgentSkill, Diagnostic, SkillSummary
 from agentskills.errors import (
@@ -15,7 +16,6 @@ from agentskills.errors import (
     RepositoryError,
     SkillNotFoundError,
 )
-from agentskills.repositories._address import parse_address
 from agentskills.repositories._base import (
     AgentSkillRepository,
     as_batch,

@@ -4,6 +4,8 @@ aiomysql's own pool does not wake its waiters when a cancelled query closes a co
 """
 
 import asyncio
+import random
+import re
 import ssl
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
@@ -12,18 +14,38 @@ from typing import Any, TypeVar
 
 from anyio import to_thread
 
+from agentskills._address import Address, hide, parse_address
 from agentskills._concurrency import LoopResource
-from agentskills.errors import AgentSkillsError, RepositoryError
-from agentskills.repositories._address import Address, hide
-from agentskills.repositories._extras import import_extra
+from agentskills._extras import import_extra
+from agentskills.errors import AgentSkillsError, ConfigurationError, RepositoryError
 
 T = TypeVar("T")
+CHARSET = "CHARACTER SET utf8mb4 COLLATE utf8mb4_unicode_ci"
+DUPLICATE, _DEADLOCK, _CHANGED_MEANWHILE = 1062, 1213, 1020
+_WRITE_ATTEMPTS = 10
 _MAX_IDLE_SECONDS = 60  # Firewalls drop idle connections without a word.
 _PACKET_OVERHEAD = 1024
 # Strict, so that nothing is cut to fit. No notes, which the driver would raise as warnings.
 _SESSION = (
     "SET sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', sql_notes = 0, time_zone = '+00:00'"
 )
+
+
+def parse_mysql_address(url: str, options: Sequence[str]) -> Address:
+    return parse_address(
+        url,
+        schemes=("mysql", "mysql+aiomysql", "mariadb"),
+        port=3306,
+        options=("create_tables", "tls", *options),
+        example="mysql://user:password@host:3306/database",
+    )
+
+
+def quoted(identifier: str) -> str:
+    # Wider than Java's rule only by hyphens and leading digits, which hosted databases have.
+    if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", identifier):
+        raise ConfigurationError("A database or table name is up to 64 letters, digits, _ and -.")
+    return f"`{identifier}`"
 
 
 class DatabaseError(RepositoryError):
@@ -48,6 +70,12 @@ class Connection:
             )
         await cursor.execute(statement)
         return await cursor.fetchall() or ()
+
+    async def create_database(self, name: str) -> None:
+        # Asked first, since even a conditional CREATE needs the right to create.
+        known = "SELECT 1 FROM information_schema.schemata WHERE schema_name = %s"
+        if not await self.query(known, name):
+            await self.query(f"CREATE DATABASE IF NOT EXISTS {quoted(name)} {CHARSET}")
 
 
 @dataclass(slots=True)
@@ -98,6 +126,26 @@ class Pool:
             failure = DatabaseError(f"{self._name}: {detail}", code)
         raise failure
 
+    async def transact(self, work: Callable[[Connection], Awaitable[T]]) -> T:
+        """As one transaction, which is tried again if another writer came between."""
+
+        async def transaction(connection: Connection) -> T:
+            # Without the gap locks of the stricter level, writers of different rows never meet.
+            await connection.query("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
+            await connection.query("START TRANSACTION")
+            result = await work(connection)
+            await connection.query("COMMIT")
+            return result
+
+        for attempt in range(1, _WRITE_ATTEMPTS):
+            try:
+                return await self.run(transaction)
+            except DatabaseError as error:
+                if error.code not in (DUPLICATE, _DEADLOCK, _CHANGED_MEANWHILE):
+                    raise
+            await asyncio.sleep(random.random() * 0.02 * attempt)
+        return await self.run(transaction)
+
     async def aclose(self) -> None:
         await self._open.aclose()
 
@@ -144,7 +192,7 @@ class Pool:
         return connection
 
     async def _hold(self) -> AsyncGenerator[_Open, None]:
-        driver = await import_extra("aiomysql", "The MySQL repository", "mysql")
+        driver = await import_extra("aiomysql", "MySQL", "mysql")
         tls = (
             await to_thread.run_sync(ssl.create_default_context) if self._tls is True else self._tls
         )

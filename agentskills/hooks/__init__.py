@@ -1,0 +1,5 @@
+"""Ready-made plugins."""
+
+from agentskills.hooks._approval import ApprovalHook
+
+__all__ = ["ApprovalHook"]

@@ -1,0 +1,12 @@
+"""An agent as an ASGI app. Needs the `server` extra."""
+
+from agentskills.errors import MissingExtraError
+
+try:
+    from agentskills.server._access import Authenticate
+    from agentskills.server._app import create_app
+    from agentskills.server._service import ServerLimits
+except ModuleNotFoundError as error:
+    raise MissingExtraError("The server", "server") from error
+
+__all__ = ["Authenticate", "ServerLimits", "create_app"]

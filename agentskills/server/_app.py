@@ -1,0 +1,144 @@
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+
+import anyio
+from starlette.applications import Starlette
+from starlette.middleware import Middleware
+from starlette.middleware.cors import CORSMiddleware
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from agentskills._concurrency import cancel_and_join
+from agentskills.agent import ReActAgent
+from agentskills.errors import AgentSkillsError
+from agentskills.server import _ag_ui, _openai, _resources
+from agentskills.server._access import Access, Authenticate
+from agentskills.server._service import ServerLimits, Service
+from agentskills.server._sse import error_response
+from agentskills.sessions import MemorySessionStore
+from agentskills.sessions._store import _blank
+
+_Handler = Callable[[Service, Request, str], Awaitable[Response]]
+_logger = logging.getLogger("agentskills")
+_FOR_USERS: list[tuple[str, str, _Handler]] = [
+    ("POST", "/ag-ui", _ag_ui.run_agent),
+    ("POST", "/v1/chat/completions", _openai.completions),
+    ("GET", "/v1/models", _openai.models),
+    ("GET", "/skills", _resources.skills),
+    ("GET", "/sessions", _resources.sessions),
+    ("GET", "/sessions/{id}", _resources.session),
+    ("DELETE", "/sessions/{id}", _resources.delete_session),
+    ("GET", "/sessions/{id}/files", _resources.files),
+    ("GET", "/sessions/{id}/files/{path:path}", _resources.download),
+    ("PUT", "/sessions/{id}/files/{path:path}", _resources.upload),
+]
+_PAGE = {
+    "/": "text/html",
+    "/chat.css": "text/css",
+    "/chat.js": "text/javascript",
+    "/api.js": "text/javascript",
+}
+_SAFETY = {
+    "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+
+
+def create_app(
+    agent: ReActAgent,
+    *,
+    token: str | None = None,
+    authenticate: Authenticate | None = None,
+    allowed_hosts: Iterable[str] | None = None,
+    allowed_origins: Iterable[str] = (),
+    limits: ServerLimits | None = None,
+    expire_after: float | None = None,
+) -> Starlette:
+    """Serve `agent`. With neither `token` nor `authenticate`, only this machine is answered.
+
+    An agent without a store gets one in memory, and a shared `work_dir` becomes one per session.
+
+    Args:
+        token: A bearer token. All who have it are one user.
+        authenticate: From a request to its user's id, or to None to refuse it. Sync or async.
+        allowed_hosts: Names that the Host header may have. Defaults to any if there is a token or
+            `authenticate`, and else to loopback's.
+        allowed_origins: Other sites whose pages may call this app.
+        expire_after: The seconds after which an idle session and its workspace are deleted.
+    """
+    access = Access(token, authenticate, allowed_hosts, allowed_origins)
+    if agent.store is None:
+        agent._use_store(MemorySessionStore())
+    assert agent.store is not None
+    service = Service(agent, agent.store, limits or ServerLimits())
+    if agent.skill_box:
+        agent.skill_box._execution.site.workspaces.require_per_session()
+
+    def route(method: str, path: str, handler: _Handler, *, public: bool = False) -> Route:
+        async def endpoint(request: Request) -> Response:
+            try:
+                if handler is not _health:  # A load balancer asks by whatever name it has.
+                    access.check_place(request)
+                response = await handler(
+                    service, request, "" if public else await access.user_of(request)
+                )
+            except ClientDisconnect:
+                return Response(status_code=400)
+            except Exception as error:
+                response = error_response(error)
+            response.headers.update(_SAFETY)
+            return response
+
+        return Route(path, endpoint, methods=[method])
+
+    @asynccontextmanager
+    async def lifespan(app: Starlette) -> AsyncIterator[None]:
+        async with AsyncExitStack() as stack:
+            if agent._entered is None:
+                await stack.enter_async_context(agent)
+            if expire_after:
+                sweeping = asyncio.create_task(_sweep(service, expire_after))
+                stack.push_async_callback(cancel_and_join, [sweeping])
+            stack.push_async_callback(service.wait_until_idle, 10)
+            yield
+
+    routes = [route(*each) for each in _FOR_USERS]
+    routes += [route("GET", path, _page(path), public=True) for path in _PAGE]
+    routes.append(route("GET", "/health", _health, public=True))
+    cors = Middleware(
+        CORSMiddleware,
+        access.origins,
+        allow_methods=["*"],
+        allow_headers=["*"],
+        allow_credentials=True,
+    )
+    return Starlette(routes=routes, lifespan=lifespan, middleware=[cors] if access.origins else [])
+
+
+async def _health(service: Service, request: Request, user: str) -> Response:
+    return JSONResponse({"status": "ok"})
+
+
+def _page(path: str) -> _Handler:
+    file = anyio.Path(Path(__file__).with_name("page"), path.lstrip("/") or "index.html")
+
+    async def serve(service: Service, request: Request, user: str) -> Response:
+        return Response(await file.read_bytes(), media_type=_PAGE[path])
+
+    return serve
+
+
+async def _sweep(service: Service, idle_seconds: float) -> None:
+    while True:
+        try:
+            for info in await service.store.expire(idle_seconds):
+                if box := service.agent.skill_box:
+                    await box.remove_workspace(_blank(info.id, info.user_id))
+        except AgentSkillsError as error:
+            _logger.warning("Sessions were not expired: %s", error)
+        await asyncio.sleep(min(idle_seconds, 600))

@@ -1,0 +1,119 @@
+"""A user's skills, sessions and files. Each is looked up by user, so no id reaches another's."""
+
+import json
+from dataclasses import asdict
+from urllib.parse import quote
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from agentskills.errors import SessionNotFoundError
+from agentskills.execution import Workspace
+from agentskills.messages import Message
+from agentskills.server._service import Service, check_id, read_body
+from agentskills.sessions import Session
+
+
+async def skills(service: Service, request: Request, user: str) -> Response:
+    box, session = service.agent.skill_box, Session(user_id=user)
+    if id := request.query_params.get("session"):
+        session = await service.store.load(check_id(id), user)
+    if box is None:
+        return _json([])
+    found = await box.available_skills(session)
+    active = box._access.active(session)
+    return _json(
+        [
+            {
+                "id": s.skill_id,
+                "name": s.name,
+                "description": s.description,
+                "active": s.name in active,
+            }
+            for s in found
+        ]
+    )
+
+
+async def sessions(service: Service, request: Request, user: str) -> Response:
+    found = await service.store.list_sessions(user)
+    return _json([{"id": s.id, "title": s.title, "updated_at": s.updated_at} for s in found])
+
+
+async def session(service: Service, request: Request, user: str) -> Response:
+    found = await _load(service, request, user)
+    messages = [_shown(message) for message in found.messages if message.role != "system"]
+    pending = list(map(asdict, found.pending))
+    return _json(
+        {"id": found.id, "messages": messages, "pending": pending, "usage": asdict(found.usage)}
+    )
+
+
+async def delete_session(service: Service, request: Request, user: str) -> Response:
+    found = await _load(service, request, user)
+    await service.store.delete(found.id, user)
+    if service.agent.skill_box:
+        await service.agent.skill_box.remove_workspace(found)
+    return Response(status_code=204)
+
+
+async def files(service: Service, request: Request, user: str) -> Response:
+    return _json(await (await _workspace(service, await _load(service, request, user))).files())
+
+
+async def download(service: Service, request: Request, user: str) -> Response:
+    workspace = await _workspace(service, await _load(service, request, user))
+    path = request.path_params["path"]
+    with service.turn(user):
+        if path not in await workspace.files():
+            raise HTTPException(404, "There is no such file.")
+        content = await workspace.read(path, max_bytes=service.limits.download_bytes)
+    # Never shown in place: a script's HTML would run with this server's origin.
+    disposition = f"attachment; filename*=UTF-8''{quote(path.rpartition('/')[2])}"
+    return Response(content, 200, {"Content-Disposition": disposition}, "application/octet-stream")
+
+
+async def upload(service: Service, request: Request, user: str) -> Response:
+    id, path = check_id(request.path_params["id"]), request.path_params["path"]
+    with service.turn(user):
+        content = await read_body(request, service.limits.upload_bytes)
+        try:
+            found = await service.store.load(id, user)
+        except SessionNotFoundError:
+            async with service.store.open(id, user) as found:
+                pass  # Saved as it is, so that it can be listed, deleted and expired.
+        workspace = await _workspace(service, found)
+        if await workspace.size() + len(content) > service.limits.workspace_bytes:
+            raise HTTPException(413, "This session's workspace is full.")
+        await workspace.write(path, content)
+    return Response(status_code=204)
+
+
+async def _load(service: Service, request: Request, user: str) -> Session:
+    return await service.store.load(check_id(request.path_params["id"]), user)
+
+
+async def _workspace(service: Service, session: Session) -> Workspace:
+    if service.agent.skill_box is None:
+        raise HTTPException(404, "This agent has no workspaces.")
+    return await service.agent.skill_box.workspace(session)
+
+
+def _shown(message: Message) -> dict[str, object]:
+    return {
+        "id": message.id,
+        "role": message.role,
+        "text": message.text,
+        "tool_calls": [
+            {"id": c.id, "name": c.name, "arguments": c.arguments} for c in message.tool_calls
+        ],
+        "tool_results": [
+            {"id": r.id, "text": r.text, "is_error": r.is_error} for r in message.tool_results
+        ],
+    }
+
+
+def _json(value: object) -> Response:
+    # With escapes: stored text can hold half characters, which UTF-8 cannot.
+    return Response(json.dumps(value), media_type="application/json")

@@ -1,0 +1,108 @@
+"""Responses that last as long as a call, and cancel it when their client leaves."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any
+
+from starlette.responses import JSONResponse, Response
+from starlette.types import Receive, Scope, Send
+
+from agentskills._concurrency import cancel_and_join
+from agentskills.server._service import explain
+
+KEEP_ALIVE_SECONDS = 15.0
+STALL_SECONDS = 60.0
+_HEADERS = [
+    (b"content-type", b"text/event-stream; charset=utf-8"),
+    (b"cache-control", b"no-store"),
+    (b"x-accel-buffering", b"no"),  # Or nginx holds the events back.
+]
+
+
+def error_response(error: Exception) -> Response:
+    """In OpenAI's form, which its clients show to their users."""
+    status, message = explain(error)
+    body = {
+        "error": {
+            "message": message,
+            "type": "invalid_request_error" if status < 500 else "server_error",
+        }
+    }
+    return JSONResponse(body, status, getattr(error, "headers", None))
+
+
+class Events:
+    """The headers go out with the first event, so a call that cannot begin gets its status."""
+
+    def __init__(self, send: Send) -> None:
+        self.started = False
+        self.sending_since: float | None = None
+        self._send = send
+
+    async def send(self, data: str) -> None:
+        if not self.started:
+            self.started = True
+            await self._send({"type": "http.response.start", "status": 200, "headers": _HEADERS})
+        await self.write(f"data: {data}\n\n")
+
+    async def write(self, text: str, *, more: bool = True) -> None:
+        # Returns only when the client has room, which is what holds the call back.
+        self.sending_since = asyncio.get_running_loop().time()
+        body = text.encode(errors="replace")
+        await self._send({"type": "http.response.body", "body": body, "more_body": more})
+        self.sending_since = None
+
+
+class CallResponse(Response):
+    """Runs `work`, which either sends events or returns a whole response."""
+
+    def __init__(
+        self,
+        work: Callable[[Events], Coroutine[Any, Any, Response | None]],
+        report_error: Callable[[Events, str], Awaitable[None]],
+    ) -> None:
+        super().__init__()  # Only so that it has headers to set; the stream sends its own.
+        self._work = work
+        self._report_error = report_error
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        events, loop = Events(send), asyncio.get_running_loop()
+        tasks = [
+            asyncio.create_task(self._respond(events)),
+            asyncio.create_task(_departure(receive)),
+        ]
+        try:
+            while not (
+                await asyncio.wait(
+                    tasks, timeout=KEEP_ALIVE_SECONDS, return_when=asyncio.FIRST_COMPLETED
+                )
+            )[0]:
+                if events.sending_since is not None:
+                    if loop.time() - events.sending_since > STALL_SECONDS:
+                        break
+                elif events.started:
+                    async with asyncio.timeout(STALL_SECONDS):
+                        await events.write(": keep-alive\n\n")
+        except OSError:
+            pass  # The client has gone, or reads nothing.
+        finally:
+            await cancel_and_join(tasks)
+        if not tasks[0].cancelled() and not tasks[0].exception():
+            if response := tasks[0].result():
+                await response(scope, receive, send)
+            else:
+                await events.write("", more=False)
+
+    async def _respond(self, events: Events) -> Response | None:
+        try:
+            return await self._work(events)
+        except Exception as error:
+            if not events.started:
+                return error_response(error)
+            await self._report_error(events, explain(error)[1])
+            return None
+
+
+async def _departure(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
