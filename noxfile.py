@@ -46,6 +46,6 @@ def live(session):
 @nox.session
 def bench(session):
     """The figures in docs/performance.md."""
-    session.install("-e", ".")
-    for name in session.posargs or ["calls", "indexing", "sandbox_start"]:
+    session.install("-e", ".[server]")
+    for name in session.posargs or ["calls", "indexing", "sandbox_start", "serving"]:
         session.run("python", f"benchmarks/{name}.py")

@@ -1,6 +1,8 @@
 import os
+import signal
 import subprocess
 import sys
+from contextlib import ExitStack
 
 import pytest
 
@@ -26,3 +28,19 @@ def cli(tmp_path, monkeypatch):
         return done
 
     return run
+
+
+@pytest.fixture
+def spawn(cli):
+    """Starts the command so that Ctrl-C reaches it, even if the tests run as a background job."""
+    with ExitStack() as stack:
+        stack.callback(
+            signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler)
+        )
+
+        def spawn(*arguments, **streams):
+            process = stack.enter_context(subprocess.Popen([*COMMAND, *arguments], **streams))
+            stack.callback(process.kill)
+            return process
+
+        yield spawn

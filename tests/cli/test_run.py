@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.cli.conftest import COMMAND
 from tests.support.helpers import ROOT, write_skill
 from tests.support.provider import HANG, Response, calls, chunk, fails, says
 
@@ -112,18 +111,18 @@ def test_chat_remembers_and_outlives_a_failed_turn(cli, provider, model):
     ]
 
 
-def test_output_is_live_and_ctrl_c_ends_run(cli, provider, model):
+def test_output_is_live_and_ctrl_c_ends_run(spawn, provider, model):
     provider.play(Response([chunk({"content": "So far"}), HANG]))
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen([*COMMAND, "run", "Task.", *model], **pipes) as process:
-        assert process.stdout.read(6) == b"So far"
-        process.send_signal(signal.SIGINT)
-        assert b"Traceback" not in process.communicate()[1]
+    process = spawn("run", "Task.", *model, **pipes)
+    assert process.stdout.read(6) == b"So far"
+    process.send_signal(signal.SIGINT)
+    assert b"Traceback" not in process.communicate()[1]
     assert process.returncode == 130
 
 
 def test_at_a_terminal_chat_asks_before_an_unlisted_command_and_ctrl_c_stops_one_answer(
-    cli, provider, model
+    spawn, provider, model
 ):
     provider.play(calls("execute_shell_command", command="echo a | tr a z"), HANG, says("Back."))
     ours, theirs = pty.openpty()
@@ -133,20 +132,18 @@ def test_at_a_terminal_chat_asks_before_an_unlisted_command_and_ctrl_c_stops_one
         while text not in seen:
             seen += os.read(ours, 1)
 
-    with subprocess.Popen(
-        [*COMMAND, "chat", *model], stdin=theirs, stdout=theirs, stderr=theirs
-    ) as process:
-        os.close(theirs)
-        for awaited, typed in ((b"you: ", b"go\n"), (b"[y/N]", b"y\n"), (b"| z", b"")):
-            expect(awaited)
-            os.write(ours, typed)
-        assert provider.hanging.wait(30)
-        process.send_signal(signal.SIGINT)
-        for awaited, typed in ((b"you: ", b"again\n"), (b"Back.", b""), (b"you: ", b"\x04")):
-            expect(awaited)
-            os.write(ours, typed)
+    process = spawn("chat", *model, stdin=theirs, stdout=theirs, stderr=theirs)
+    os.close(theirs)
+    for awaited, typed in ((b"you: ", b"go\n"), (b"[y/N]", b"y\n"), (b"| z", b"")):
+        expect(awaited)
+        os.write(ours, typed)
+    assert provider.hanging.wait(30)
+    process.send_signal(signal.SIGINT)
+    for awaited, typed in ((b"you: ", b"again\n"), (b"Back.", b""), (b"you: ", b"\x04")):
+        expect(awaited)
+        os.write(ours, typed)
+    assert process.wait() == 0
     os.close(ours)
-    assert process.returncode == 0
 
 
 def test_scripts_get_only_the_variables_that_are_named(cli, provider, model):
