@@ -104,7 +104,7 @@ class PreActingEvent(PreEvent):
     approved: bool = field(default=False, init=False)
 
     def require_approval(self, reason: str = "") -> None:
-        """Unless it is `approved`, end the call before its batch runs, and ask for a decision."""
+        """End the call before its batch runs, unless a resumed call brings a decision on this."""
         self.approval_reason = reason
 
     def deny(self, reason: str) -> None:

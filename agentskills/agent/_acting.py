@@ -8,7 +8,7 @@ from typing import Any
 
 from agentskills._concurrency import run_together
 from agentskills._text import listing
-from agentskills.agent._approvals import Decisions, request_for
+from agentskills.agent._approvals import Decisions, settle
 from agentskills.agent._control import CallStopped, announce
 from agentskills.bus import EventBus
 from agentskills.events import PostActingEvent, PreActingEvent
@@ -46,9 +46,7 @@ class ToolBatch:
             arguments = copy.deepcopy(dict(call.arguments))
             event = PreActingEvent(self._session, call, tools.get(call.name), arguments)
             decisions.append(await announce(self._bus, event))
-            if answers:
-                answers.apply(event)
-        if pending := list(filter(None, map(request_for, decisions))):
+        if pending := settle(decisions, answers or {}):
             self._session.pending, self._session._paused_tools = pending, list(tools)
             self._results = [_HELD_BACK] * len(self._calls)
             raise CallStopped("", "awaiting_approval")

@@ -1,7 +1,7 @@
 """Holding a batch of tool calls back for a person, and binding their decisions to it."""
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from pydantic_core import to_jsonable_python
 
@@ -10,36 +10,42 @@ from agentskills.errors import ApprovalError
 from agentskills.events import DECLINED, PreActingEvent
 from agentskills.sessions import ApprovalRequest, Session
 
+Decisions = Mapping[str, tuple[ApprovalRequest, bool]]
+"""What was asked and answered, by the id of its tool call."""
 
-class Decisions:
-    """A person's answers to all of a session's pending requests. Each is used at most once."""
 
-    def __init__(self, session: Session, answers: Mapping[str, bool]) -> None:
-        ids = [request.id for request in session.pending]
-        # A history that was edited since no longer ends in the calls that were asked about.
-        calls = [call.id for message in session.messages[-2:-1] for call in message.tool_calls]
-        if not ids or any(request.tool_call_id not in calls for request in session.pending):
-            raise ApprovalError("This session has no request that awaits a decision.")
-        if set(answers) != set(ids) or not all(isinstance(a, bool) for a in answers.values()):
-            raise ApprovalError(f"Give True or False for exactly these requests: {listing(ids)}.")
-        self._by_call = {r.tool_call_id: (r, answers[r.id]) for r in session.pending}
+def match_decisions(session: Session, answers: Mapping[str, bool]) -> Decisions:
+    ids = [request.id for request in session.pending]
+    # A history that was edited since no longer ends in the calls that were asked about.
+    calls = [call.id for message in session.messages[-2:-1] for call in message.tool_calls]
+    if not ids or any(request.tool_call_id not in calls for request in session.pending):
+        raise ApprovalError("This session has no request that awaits a decision.")
+    if set(answers) != set(ids) or not all(isinstance(a, bool) for a in answers.values()):
+        raise ApprovalError(f"Give True or False for exactly these requests: {listing(ids)}.")
+    return {request.tool_call_id: (request, answers[request.id]) for request in session.pending}
 
-    def apply(self, event: PreActingEvent) -> None:
-        request, approved = self._by_call.pop(event.tool_call.id, (None, None))
+
+def settle(batch: Sequence[PreActingEvent], decisions: Decisions) -> list[ApprovalRequest]:
+    """Apply the decisions to a batch that all hooks have seen. Returns what must still be asked.
+
+    If anything must, all that was decided is asked again with it, so no refusal is forgotten.
+    """
+    requests, must_ask = [], False
+    for event in batch:
+        call, reason = event.tool_call, event.approval_reason
+        asked, approved = decisions.get(call.id, (None, None))
+        can_run = event.tool is not None and not (event.denial or call.error)
+        if not can_run or (asked is None and reason is None):
+            continue
+        arguments = dict(to_jsonable_python(event.arguments, fallback=str))
         if approved is False:
             event.deny(DECLINED)
-        elif request:
-            event.approved = request.arguments == _as_json(event.arguments)
-
-
-def request_for(event: PreActingEvent) -> ApprovalRequest | None:
-    """If the call still needs a decision, and could run with one."""
-    call, reason = event.tool_call, event.approval_reason
-    if reason is None or event.approved or event.denial or event.tool is None or call.error:
-        return None
-    id = secrets.token_hex(12)
-    return ApprovalRequest(id, call.id, call.name, _as_json(event.arguments), reason)
-
-
-def _as_json(arguments: Mapping[str, object]) -> dict[str, object]:
-    return dict(to_jsonable_python(arguments, fallback=str))
+        elif asked and asked.arguments == arguments:
+            event.approved = True
+        else:
+            must_ask = True
+            reason = "A hook changed the arguments after the approval." if asked else reason
+        requests.append(
+            ApprovalRequest(secrets.token_hex(12), call.id, call.name, arguments, reason or "")
+        )
+    return requests if must_ask else []

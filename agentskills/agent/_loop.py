@@ -8,7 +8,7 @@ from typing import Any
 
 from agentskills._concurrency import uninterrupted
 from agentskills.agent._acting import ToolBatch
-from agentskills.agent._approvals import Decisions
+from agentskills.agent._approvals import Decisions, match_decisions
 from agentskills.agent._control import CallStopped, announce
 from agentskills.agent._reply import Reply
 from agentskills.bus import EventBus
@@ -60,7 +60,7 @@ class Loop:
     ) -> None:
         self._parts = parts
         self._session = session
-        self._decisions = None if answers is None else Decisions(session, answers)
+        self._decisions = None if answers is None else match_decisions(session, answers)
         self._reader = reader  # The task that entered the stream, if there is one.
         self._added: list[Message] = []
         self._usage = Usage()

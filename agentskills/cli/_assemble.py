@@ -14,7 +14,7 @@ import platformdirs
 from agentskills.agent import ReActAgent
 from agentskills.cli._options import AgentOptions
 from agentskills.cli._references import add_tools, as_plugin, resolve
-from agentskills.cli._terminal import note
+from agentskills.cli._terminal import confirm, note
 from agentskills.errors import ConfigurationError, MissingExtraError, SandboxUnavailableError
 from agentskills.execution import Approval, ShellCommandTool
 from agentskills.execution.sandbox import find_sandbox
@@ -122,19 +122,5 @@ def _enable_execution(
     execution.allow(network=options.allow_network, env=options.allow_env or ()).enable()
 
 
-_one_question = asyncio.Lock()
-
-
 async def _ask(command: str) -> bool:
-    loop, answered = asyncio.get_running_loop(), asyncio.Event()
-    async with _one_question:
-        import termios  # Only where there is a sandbox to ask about.
-
-        termios.tcflush(sys.stdin, termios.TCIFLUSH)  # What was typed ahead is no answer to this.
-        note(f"Run {command!r} in the sandbox? [y/N] ", "bold", end="")
-        loop.add_reader(sys.stdin, answered.set)
-        try:
-            await answered.wait()
-        finally:
-            loop.remove_reader(sys.stdin)
-        return sys.stdin.readline().strip().lower() in ("y", "yes")
+    return await confirm(f"Run {command!r} in the sandbox?")

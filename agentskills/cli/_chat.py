@@ -27,6 +27,8 @@ def chat(
     as_json: option.Json = False,
 ) -> None:
     """Hold a conversation. Ctrl-C stops an answer; Ctrl-D or /exit ends the chat."""
+    if store and not resume:
+        note("warning: only a chat with --resume NAME is kept.", "yellow")
     agent = build_agent(options, activation="session", store=open_store(store) if resume else None)
     where: dict[str, Any] = (
         {"session_id": resume, "user_id": "local"} if resume else {"session": Session()}

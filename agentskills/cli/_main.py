@@ -1,6 +1,7 @@
 import logging
 import os
 import sys
+import traceback
 from importlib.metadata import version
 from typing import Annotated, NoReturn
 
@@ -54,6 +55,8 @@ def _options(
 class _WarningHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         note(f"warning: {record.getMessage()}", "yellow")
+        if record.exc_info and record.exc_info[1]:  # A fault in a hook or in the server.
+            note("".join(traceback.format_exception(record.exc_info[1])), end="")
 
 
 def main() -> NoReturn:

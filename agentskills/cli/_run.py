@@ -7,6 +7,7 @@ from typer import Argument
 from agentskills.cli import _options as option
 from agentskills.cli._assemble import build_agent
 from agentskills.cli._turn import report_skills, show_turn
+from agentskills.sessions import Session
 
 
 @option.with_agent_options
@@ -20,8 +21,8 @@ def run(
     agent = build_agent(options)
 
     async def answer() -> None:
-        async with agent:
+        async with agent, Session() as session:
             report_skills(agent, has_work_dir=options.work_dir is not None)
-            await show_turn(agent, text, as_json=as_json)
+            await show_turn(agent, text, as_json=as_json, session=session)
 
     asyncio.run(answer())

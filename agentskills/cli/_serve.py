@@ -1,16 +1,19 @@
 import asyncio
 import signal
 import socket
+from dataclasses import replace
 from typing import Annotated, Any
 
 from typer import Option
 
+from agentskills._text import listing
 from agentskills.agent import ReActAgent
 from agentskills.cli import _options as option
 from agentskills.cli._assemble import build_agent, open_store
 from agentskills.cli._terminal import note
 from agentskills.errors import ConfigurationError
 from agentskills.hooks import ApprovalHook
+from agentskills.sessions import MySQLSessionStore, SQLiteSessionStore
 
 _GRACE_SECONDS = 30
 
@@ -50,7 +53,17 @@ def serve(
         raise ConfigurationError(
             "To be reached from elsewhere, it needs --token or AGENTSKILLS_TOKEN."
         )
-    agent = build_agent(options, store=open_store(store), approvals=ApprovalHook(approve or ()))
+    sessions = open_store(store)
+    if options.work_dir is None and type(sessions) is SQLiteSessionStore:
+        options = replace(options, work_dir=sessions.path.with_suffix(".workspaces"))
+    elif options.work_dir is None and isinstance(sessions, MySQLSessionStore):
+        note("warning: without --work-dir, files stay with this process and end with it.", "yellow")
+    agent = build_agent(options, store=sessions, approvals=ApprovalHook(approve or ()))
+    if unknown := [name for name in approve or () if name not in agent.toolkit]:
+        known = listing([tool.name for tool in agent.toolkit])
+        raise ConfigurationError(
+            f"--approve names no tool: {listing(unknown)}. There are: {known}."
+        )
     is_named = is_loopback(host) or allow_host
     app = create_app(
         agent,

@@ -1,6 +1,8 @@
 """Writing other people's text to a terminal."""
 
+import asyncio
 import re
+import sys
 
 from rich.console import Console
 
@@ -15,3 +17,21 @@ def plain(text: str) -> str:
 
 def note(text: str, style: str = "dim", end: str = "\n") -> None:
     stderr.print(plain(text), style=style, end=end)
+
+
+_one_question = asyncio.Lock()
+
+
+async def confirm(question: str) -> bool:
+    loop, answered = asyncio.get_running_loop(), asyncio.Event()
+    async with _one_question:
+        import termios  # Windows lacks it.
+
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)  # What was typed ahead is no answer to this.
+        note(f"{question} [y/N] ", "bold", end="")
+        loop.add_reader(sys.stdin, answered.set)
+        try:
+            await answered.wait()
+        finally:
+            loop.remove_reader(sys.stdin)
+        return sys.stdin.readline().strip().lower() in ("y", "yes")

@@ -4,11 +4,12 @@ import json
 import re
 import sys
 from dataclasses import asdict
+from itertools import takewhile
 from typing import Any
 
 from agentskills._text import clip
 from agentskills.agent import ReActAgent, Reply
-from agentskills.cli._terminal import note, plain
+from agentskills.cli._terminal import confirm, note, plain
 from agentskills.events import (
     ActingChunkEvent,
     Event,
@@ -27,13 +28,19 @@ _SCRIPT_RESULT = re.compile(r"^<returncode>(\d+)</returncode>.*</stderr>", re.DO
 
 
 async def show_turn(agent: ReActAgent, text: str, *, as_json: bool, **where: Any) -> None:
-    view = _View(print_answer=not as_json)
-    try:
-        async with agent.stream(text, **where) as events:
-            async for event in events:
-                view.show(event)
-    finally:
-        view.end_line()
+    given: dict[str, Any] = {"message": text}
+    while True:
+        view = _View(print_answer=not as_json)
+        try:
+            async with agent.stream(**given, **where) as events:
+                async for event in events:
+                    view.show(event)
+        finally:
+            view.end_line()
+        if not (events.reply.pending and sys.stdin.isatty()):
+            break
+        questions = {r.id: f"Allow {r.tool_name} {r.arguments!r}?" for r in events.reply.pending}
+        given = {"decisions": {id: await confirm(question) for id, question in questions.items()}}
     if as_json:
         print(json.dumps(_summary(events.reply, event.session)), flush=True)
 
@@ -110,8 +117,10 @@ class _View:
 
 
 def _summary(reply: Reply, session: Session) -> dict[str, object]:
-    calls = [call for message in reply.messages for call in message.tool_calls]
-    results = [result for message in reply.messages for result in message.tool_results]
+    # From the user's message on, since a resumed call holds only the end of the turn.
+    turn = list(takewhile(lambda message: message.role != "user", reversed(session.messages)))[::-1]
+    calls = [call for message in turn for call in message.tool_calls] if reply.messages else []
+    results = [result for message in turn for result in message.tool_results] if calls else []
     return {
         "text": reply.text,
         "stop_reason": reply.stop_reason,

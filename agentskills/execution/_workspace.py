@@ -36,9 +36,9 @@ class Workspace:
     async def read(self, path: str, *, max_bytes: int = 512 * 2**20) -> bytes:
         return await to_thread.run_sync(_confined_files.read, self.path, path, max_bytes)
 
-    async def size(self) -> int:
-        """The bytes in all regular files."""
-        return sum(size for _, size, _ in (await self._states()).values())
+    async def sizes(self) -> dict[str, int]:
+        """The bytes in each regular file."""
+        return {path: size for path, (_, size, _) in (await self._states()).items()}
 
     async def files(self) -> list[str]:
         """The relative paths of all regular files."""

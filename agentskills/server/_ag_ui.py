@@ -3,6 +3,8 @@
 import json
 import secrets
 from collections.abc import Iterator
+from contextlib import AsyncExitStack, suppress
+from itertools import takewhile
 from typing import Any
 
 from ag_ui import core as ui
@@ -12,8 +14,9 @@ from starlette.responses import Response
 
 from agentskills import events as ours
 from agentskills.agent import Reply
+from agentskills.errors import SessionNotFoundError
 from agentskills.messages import Message
-from agentskills.server._service import Service, check_id
+from agentskills.server._service import Service, check_id, when_free
 from agentskills.server._sse import CallResponse, Events
 from agentskills.sessions import ApprovalRequest
 
@@ -26,17 +29,24 @@ _DECISION_SCHEMA = {
 
 async def run_agent(service: Service, request: Request, user: str) -> Response:
     run = await service.parse(request, ui.RunAgentInput)
-    given: dict[str, Any] = {"session_id": check_id(run.thread_id), "user_id": user}
+    given: dict[str, Any] = {
+        "session_id": check_id(run.thread_id),
+        "user_id": user,
+        "deps": request,
+    }
     if run.resume:
         given["decisions"] = {entry.interrupt_id: _approves(entry) for entry in run.resume}
     else:
-        given["message"] = _new_message(run)
+        given["message"] = await _new_messages(service, run, user)
 
     async def work(out: Events) -> None:
         translator = _Translator()
         ids: dict[str, Any] = {"thread_id": run.thread_id, "run_id": run.run_id}
         with service.turn(user):
-            async with service.agent.stream(**given) as events:
+            async with AsyncExitStack() as stack:
+                events = await when_free(
+                    lambda: stack.enter_async_context(service.agent.stream(**given))
+                )
                 await _send(out, ui.RunStartedEvent(**ids))
                 async for event in events:
                     for translated in translator.translate(event):
@@ -53,15 +63,22 @@ async def _send(out: Events, event: ui.BaseEvent) -> None:
     await out.send(json.dumps(fields, ensure_ascii=False, separators=(",", ":")))
 
 
-def _new_message(run: ui.RunAgentInput) -> str:
-    last = run.messages[-1] if run.messages else None
-    if not isinstance(last, ui.UserMessage):
+async def _new_messages(service: Service, run: ui.RunAgentInput, user: str) -> list[Message]:
+    trailing = list(takewhile(lambda m: isinstance(m, ui.UserMessage), reversed(run.messages)))
+    if not trailing:
         raise HTTPException(400, "The last message must be the user's.")
-    parts = (
-        [last.content]
-        if isinstance(last.content, str)
-        else [getattr(p, "text", None) for p in last.content]
-    )
+    *earlier, last = [Message("user", _text_of(m.content), id=m.id) for m in reversed(trailing)]
+    if earlier:  # They may be from runs that were stopped before any answer.
+        with suppress(SessionNotFoundError):
+            stored = {
+                message.id for message in (await service.store.load(run.thread_id, user)).messages
+            }
+            earlier = [message for message in earlier if message.id not in stored]
+    return [*earlier, last]
+
+
+def _text_of(content: Any) -> str:
+    parts = [content] if isinstance(content, str) else [getattr(p, "text", None) for p in content]
     if None in parts or not (text := "\n\n".join(filter(None, parts))).strip():
         raise HTTPException(400, "A message is text, and not blank. Upload files to the session.")
     return text

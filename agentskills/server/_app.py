@@ -1,5 +1,6 @@
 import asyncio
 import logging
+import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
@@ -101,8 +102,9 @@ def create_app(
         async with AsyncExitStack() as stack:
             if agent._entered is None:
                 await stack.enter_async_context(agent)
-            if expire_after:
-                sweeping = asyncio.create_task(_sweep(service, expire_after))
+            # Without expiry too, for the workspaces of sessions that a memory store has dropped.
+            if expire_after or isinstance(service.store, MemorySessionStore):
+                sweeping = asyncio.create_task(_sweep(service, expire_after or math.inf))
                 stack.push_async_callback(cancel_and_join, [sweeping])
             stack.push_async_callback(service.wait_until_idle, 10)
             yield
@@ -141,4 +143,4 @@ async def _sweep(service: Service, idle_seconds: float) -> None:
                     await box.remove_workspace(_blank(info.id, info.user_id))
         except AgentSkillsError as error:
             _logger.warning("Sessions were not expired: %s", error)
-        await asyncio.sleep(min(idle_seconds, 600))
+        await asyncio.sleep(min(idle_seconds, 60))

@@ -73,7 +73,7 @@ async def completions(service: Service, request: Request, user: str) -> Response
         with service.turn(user):
             await say({"role": "assistant", "content": ""})
             reply, usage = await _answer(
-                service, messages, user, lambda text: say({"content": text})
+                service, request, messages, user, lambda text: say({"content": text})
             )
         await say({}, _FINISH_REASONS.get(reply.stop_reason, "stop"))
         if (asked.stream_options or {}).get("include_usage"):
@@ -82,7 +82,7 @@ async def completions(service: Service, request: Request, user: str) -> Response
 
     async def whole(out: Events) -> Response:
         with service.turn(user):
-            reply, usage = await _answer(service, messages, user, None)
+            reply, usage = await _answer(service, request, messages, user, None)
         message = {"role": "assistant", "content": _final_text(reply)}
         finish = _FINISH_REASONS.get(reply.stop_reason, "stop")
         choices = [{"index": 0, "message": message, "finish_reason": finish}]
@@ -97,6 +97,7 @@ async def completions(service: Service, request: Request, user: str) -> Response
 
 async def _answer(
     service: Service,
+    request: Request,
     messages: list[Message],
     user: str,
     say: Callable[[str], Awaitable[None]] | None,
@@ -106,7 +107,7 @@ async def _answer(
     said_before = said_in_step = False
     try:
         for _ in range(_MAX_DECLINES + 1):
-            async with service.agent.stream(session=session, **given) as events:
+            async with service.agent.stream(session=session, deps=request, **given) as events:
                 async for event in events:
                     if isinstance(event, PreActingEvent):
                         said_in_step = False
@@ -115,7 +116,7 @@ async def _answer(
                         said_before = said_in_step = True
             if not events.reply.pending:
                 break
-            given = {"decisions": {request.id: False for request in events.reply.pending}}
+            given = {"decisions": {each.id: False for each in events.reply.pending}}
         if say and not said_in_step and (text := _final_text(events.reply)):
             await say("\n\n" * said_before + text)
         return events.reply, session.usage

@@ -11,7 +11,7 @@ from starlette.responses import Response
 from agentskills.errors import SessionNotFoundError
 from agentskills.execution import Workspace
 from agentskills.messages import Message
-from agentskills.server._service import Service, check_id, read_body
+from agentskills.server._service import Service, check_id, read_body, when_free
 from agentskills.sessions import Session
 
 
@@ -21,6 +21,7 @@ async def skills(service: Service, request: Request, user: str) -> Response:
         session = await service.store.load(check_id(id), user)
     if box is None:
         return _json([])
+    session.deps = request  # As in a call, for the filter.
     found = await box.available_skills(session)
     active = box._access.active(session)
     return _json(
@@ -66,9 +67,11 @@ async def download(service: Service, request: Request, user: str) -> Response:
     workspace = await _workspace(service, await _load(service, request, user))
     path = request.path_params["path"]
     with service.turn(user):
-        if path not in await workspace.files():
+        if (size := (await workspace.sizes()).get(path)) is None:
             raise HTTPException(404, "There is no such file.")
-        content = await workspace.read(path, max_bytes=service.limits.download_bytes)
+        if size > (limit := service.limits.download_bytes):
+            raise HTTPException(413, f"A download may have {limit:,} bytes at most.")
+        content = await workspace.read(path, max_bytes=limit)
     # Never shown in place: a script's HTML would run with this server's origin.
     disposition = f"attachment; filename*=UTF-8''{quote(path.rpartition('/')[2])}"
     return Response(content, 200, {"Content-Disposition": disposition}, "application/octet-stream")
@@ -78,16 +81,22 @@ async def upload(service: Service, request: Request, user: str) -> Response:
     id, path = check_id(request.path_params["id"]), request.path_params["path"]
     with service.turn(user):
         content = await read_body(request, service.limits.upload_bytes)
-        try:
-            found = await service.store.load(id, user)
-        except SessionNotFoundError:
-            async with service.store.open(id, user) as found:
-                pass  # Saved as it is, so that it can be listed, deleted and expired.
+        found = await when_free(lambda: _load_or_create(service, id, user))
         workspace = await _workspace(service, found)
-        if await workspace.size() + len(content) > service.limits.workspace_bytes:
+        sizes = {**await workspace.sizes(), path: len(content)}
+        if sum(sizes.values()) > service.limits.workspace_bytes:
             raise HTTPException(413, "This session's workspace is full.")
         await workspace.write(path, content)
     return Response(status_code=204)
+
+
+async def _load_or_create(service: Service, id: str, user: str) -> Session:
+    try:
+        return await service.store.load(id, user)
+    except SessionNotFoundError:
+        # Saved as it is, so that it can be listed, deleted and expired.
+        async with service.store.open(id, user) as created:
+            return created
 
 
 async def _load(service: Service, request: Request, user: str) -> Session:

@@ -3,8 +3,8 @@
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -16,6 +16,7 @@ from agentskills import errors
 from agentskills.agent import ReActAgent
 from agentskills.sessions import SessionStore
 
+T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
 _logger = logging.getLogger("agentskills")
 _STATUSES: dict[type[Exception], int] = {
@@ -83,6 +84,15 @@ class Service:
             first = error.errors()[0]
             where = ".".join(map(str, first["loc"])) or "body"
             raise HTTPException(400, f"{where}: {first['msg']}") from None
+
+
+async def when_free(attempt: Callable[[], Awaitable[T]]) -> T:
+    """A client that stops a call and asks again at once may find it still being saved."""
+    for _ in range(10):
+        with suppress(errors.SessionBusyError):
+            return await attempt()
+        await asyncio.sleep(0.1)
+    return await attempt()
 
 
 async def read_body(request: Request, limit: int) -> bytes:

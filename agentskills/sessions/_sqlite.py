@@ -3,6 +3,7 @@ import sqlite3
 import threading
 import time
 import weakref
+from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,8 +11,16 @@ from typing import Any
 from anyio import CapacityLimiter, to_thread
 
 from agentskills._concurrency import PerLoop, uninterrupted
-from agentskills.errors import SessionStoreError
-from agentskills.sessions._store import SessionStore, Statement, schema
+from agentskills.errors import SessionNotFoundError, SessionStoreError
+from agentskills.sessions._store import (
+    INFO,
+    SessionInfo,
+    SessionStore,
+    Statement,
+    _key,
+    schema,
+    to_info,
+)
 
 _BUSY_SECONDS = 10
 
@@ -83,6 +92,17 @@ class MemorySessionStore(SQLiteSessionStore):
         super().__init__("memory")
         self._max_sessions = max_sessions
         self._max_bytes = max_bytes
+        self._dropped: deque[SessionInfo] = deque(maxlen=max(10_000, max_sessions))
+
+    async def expire(self, idle_seconds: float) -> list[SessionInfo]:
+        """Also returns those that were dropped for room since the last time, and are still gone."""
+        gone = await super().expire(idle_seconds)
+        for info in [self._dropped.popleft() for _ in range(len(self._dropped))]:
+            try:
+                await self.load(info.id, info.user_id)
+            except SessionNotFoundError:
+                gone.append(info)
+        return gone
 
     async def aclose(self) -> None:
         """The sessions stay for as long as the store does."""
@@ -103,9 +123,8 @@ class MemorySessionStore(SQLiteSessionStore):
             too_many = number("SELECT COUNT(*) FROM agentskills_sessions") > self._max_sessions
             return too_many or pages * number("PRAGMA page_size") > self._max_bytes
 
-        idle = "SELECT rowid FROM agentskills_sessions WHERE claimed_until < now()"
-        drop = (
-            f"DELETE FROM agentskills_sessions WHERE rowid = ({idle} ORDER BY updated_at LIMIT 1)"
-        )
-        while is_over() and database.execute(drop).rowcount:
-            pass
+        oldest = f"{INFO} WHERE claimed_until < now() ORDER BY updated_at LIMIT 1"
+        while is_over() and (row := database.execute(oldest).fetchone()):
+            self._dropped.append(info := to_info(row))
+            drop = "DELETE FROM agentskills_sessions WHERE session_key = ?"
+            database.execute(drop, [_key(info.id, info.user_id)])

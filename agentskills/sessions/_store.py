@@ -28,7 +28,7 @@ _SESSIONS, _RECORDS = "agentskills_sessions", "agentskills_session_records"
 _IS_MINE = "session_key = ? AND claim = ?"
 _CLAIMED = f"{_SESSIONS} WHERE {_IS_MINE}"
 _READ = f"SELECT record FROM {_RECORDS} WHERE session_key = ? ORDER BY position"
-_INFO = f"SELECT session_id, user_id, title, updated_at FROM {_SESSIONS}"
+INFO = f"SELECT session_id, user_id, title, updated_at FROM {_SESSIONS}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,9 +104,9 @@ class SessionStore(ABC):
         self, user_id: str | None = None, limit: int = 100
     ) -> list[SessionInfo]:
         """One user's sessions, the latest first."""
-        sql = f"{_INFO} WHERE user_key = ? AND updated_at > 0 ORDER BY updated_at DESC LIMIT ?"
+        sql = f"{INFO} WHERE user_key = ? AND updated_at > 0 ORDER BY updated_at DESC LIMIT ?"
         [rows] = await self._transact((sql, _key("*", user_id), max(0, limit)))
-        return list(map(_info, rows))
+        return list(map(to_info, rows))
 
     async def delete(self, session_id: str, user_id: str | None = None) -> bool:
         """Returns whether it was there. Raises `SessionBusyError` if it is in a call."""
@@ -121,9 +121,9 @@ class SessionStore(ABC):
     async def expire(self, idle_seconds: float) -> list[SessionInfo]:
         """Delete the sessions that were last saved longer ago than this, and return them."""
         idle = "updated_at < NOW - ? AND claimed_until < NOW"
-        [rows] = await self._transact((f"{_INFO} WHERE {idle}", idle_seconds))
+        [rows] = await self._transact((f"{INFO} WHERE {idle}", idle_seconds))
         expired = []
-        for info in map(_info, rows):
+        for info in map(to_info, rows):
             key = _key(info.id, info.user_id)
             _, still_there = await self._transact(
                 (f"DELETE FROM {_SESSIONS} WHERE session_key = ? AND {idle}", key, idle_seconds),
@@ -244,5 +244,5 @@ def _blank(session_id: str, user_id: str | None) -> Session:
     return session
 
 
-def _info(row: Sequence[Any]) -> SessionInfo:
+def to_info(row: Sequence[Any]) -> SessionInfo:
     return SessionInfo(json.loads(row[0]), json.loads(row[1]), json.loads(row[2] or '""'), row[3])

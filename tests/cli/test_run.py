@@ -169,3 +169,7 @@ def test_chat_resumes_by_name_in_a_later_process(cli, provider, model):
 @pytest.mark.parametrize("option", [["--host", "0.0.0.0"], ["--allow-host", "example.com"]])
 def test_serve_will_not_be_reachable_from_elsewhere_without_a_token(cli, model, option):
     assert "needs --token" in cli("serve", *model, *option, status=1).stderr
+
+
+def test_serve_refuses_to_guard_a_tool_that_does_not_exist(cli, model):
+    assert "names no tool: refunds" in cli("serve", *model, "--approve", "refunds", status=1).stderr

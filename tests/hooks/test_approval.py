@@ -133,3 +133,20 @@ async def test_only_a_command_that_the_shell_would_refuse_is_asked_about(make):
         assert (
             "<stdout>z" in results(await agent.call(decisions={id: True}, session=session))[0].text
         )
+
+
+async def test_a_refusal_is_not_forgotten_when_its_batch_is_held_again(make, ran):
+    watched = ["refund"]
+    hook = ApprovalHook(when=lambda event: event.tool_call.name in watched)
+    agent, session = make([BATCH[:2], "ok"], hook), Session()
+    [id] = await pause(agent, session=session)
+    watched[:] = ["note"]
+    refund, note = (await agent.call(decisions={id: False}, session=session)).pending
+    await agent.call(decisions={refund.id: False, note.id: True}, session=session)
+    assert ran == ["note"]
+
+
+async def test_one_hooks_callback_does_not_answer_anothers_request(make, ran):
+    agent = make([BATCH[0]])
+    ApprovalHook(["refund"], callback=lambda event: True).register(agent.bus)
+    assert (len(await pause(agent)), ran) == (1, [])

@@ -20,7 +20,7 @@ SHOUT = "print('working'); open('out.txt', 'w').write(open('in.txt').read().uppe
 def respond(request):
     """Does what the user's message says, and then repeats the last result."""
     turn = request.messages[max(i for i, m in enumerate(request.messages) if m.role == "user") :]
-    verb, _, rest = turn[0].text.partition(" ")
+    verb, _, rest = turn[0].text.splitlines()[0].partition(" ")
     steps = {
         "script": [
             load_skill("shout"),

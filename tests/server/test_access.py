@@ -167,3 +167,14 @@ async def test_limits_answer_413_and_429(serve):
         release.set()
         await first.read()
     assert answer(await a.run("5")) == "ok"
+
+
+async def test_what_authenticate_learns_reaches_the_filter(serve):
+    async def authenticate(request):
+        request.state.skills = [by_header(request)]
+        return "u"
+
+    agent = build_agent(skill_filter=lambda skill, session: skill.name in session.deps.state.skills)
+    client = (await serve(agent, authenticate=authenticate)).as_user("shout")
+    assert [skill["name"] for skill in await client.get("/skills")] == ["shout"]
+    assert "no tool named" in answer(await client.run("refund"))

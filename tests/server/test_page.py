@@ -54,7 +54,7 @@ async def test_upload_script_download_and_an_earlier_conversation(page):
 
     await page.get_by_role("button", name="New chat").click()
     await expect(page.locator("#log > *")).to_have_count(0)
-    await page.get_by_role("button", name="script", exact=True).click()
+    await page.get_by_role("button", name="script (Attached: in.txt)", exact=True).click()
     await expect(page.locator(".assistant")).to_contain_text("Result:")
 
 

@@ -3,7 +3,6 @@ import json
 import secrets
 import shutil
 import subprocess
-from contextlib import asynccontextmanager
 from pathlib import Path
 
 import openai
@@ -157,18 +156,25 @@ async def test_a_client_that_reads_nothing_holds_the_call_back_and_is_dropped(se
 
 
 async def test_mounted_in_fastapi(serve):
-    agent = build_agent()
-
-    @asynccontextmanager
-    async def lifespan(app):
-        async with agent:
-            yield
-
-    app = FastAPI(lifespan=lifespan)
-    app.mount("/assistant", create_app(agent))
+    assistant = create_app(build_agent())
+    app = FastAPI(lifespan=assistant.router.lifespan_context)
+    app.mount("/assistant", assistant)
     client = await serve(app=app)
     client.url += "/assistant"
     assert b"chat.js" in await client.get("/")
     assert (
         answer(await client.run(resume=decide(await client.run("refund")))) == "Result: refunded 5"
     )
+
+
+async def test_parallel_uploads_and_asking_again_right_after_a_stop(serve):
+    client = await serve()
+    uploads = [client.status("PUT", f"/sessions/t/files/{n}", data="x") for n in range(4)]
+    assert await asyncio.gather(*uploads) == [204] * 4
+    stopped = {"id": "a", **user("shell python -c 'import time; time.sleep(60)'")}
+    async with client.start(messages=[stopped]) as response:
+        await response.content.readuntil(b"TOOL_CALL_END")
+    events = await client.run(
+        messages=[stopped, {"id": "b", **user("two")}, {"id": "c", **user("three")}]
+    )
+    assert answer(events) == f"You said {stopped['content']} | two | three"

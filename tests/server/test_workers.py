@@ -16,7 +16,7 @@ from tests.support.provider import calls, says
 
 
 @pytest.fixture
-def start(http, provider, tmp_path):
+def start(http, provider):
     with ExitStack() as stack:
 
         def start(*options):
@@ -30,7 +30,7 @@ def start(http, provider, tmp_path):
                 "--base-url",
                 provider.url,
             ]
-            command = [*COMMAND, "serve", *common, "--work-dir", tmp_path / "work", *options]
+            command = [*COMMAND, "serve", *common, *options]
             process = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
             )
@@ -44,10 +44,12 @@ def start(http, provider, tmp_path):
 
 
 async def test_two_workers_share_conversations_approvals_skills_and_files(
-    start, provider, database
+    start, provider, database, tmp_path
 ):
     url = f"{database.url}?create_tables=true"
-    (doomed, a), (_, b) = (start("--store", url, "--skills", url) for _ in range(2))
+    (doomed, a), (_, b) = (
+        start("--store", url, "--skills", url, "--work-dir", tmp_path) for _ in range(2)
+    )
     shell = calls("execute_shell_command", command="tr a-z A-Z < in.txt")
     provider.play(says("One."), says("Two."), shell, says("Three."), says("Four."), says("Five."))
 
@@ -84,3 +86,11 @@ async def test_shutdown_lets_a_running_call_finish(start, provider, tmp_path):
     assert answer(await running) == "Done."
     assert await asyncio.to_thread(process.wait) == 0
     assert process.stderr.read() == ""
+
+
+async def test_with_sqlite_files_outlive_a_restart(start, tmp_path):
+    process, client = start("--store", tmp_path / "sessions.db")
+    await client.status("PUT", "/sessions/t/files/a.csv", data="kept")
+    process.kill()
+    _, client = start("--store", tmp_path / "sessions.db")
+    assert await client.get("/sessions/t/files/a.csv") == b"kept"

@@ -197,6 +197,7 @@ async def test_the_memory_store_drops_the_longest_idle(limit):
     for id in "abc":
         await say(store, id, text="x" * 100_000)
     assert [info.id for info in await store.list_sessions()] == ["c", "b"]
+    assert [info.id for info in await store.expire(1000)] == ["a"]
 
 
 async def test_what_cannot_be_stored_is_named(database):

@@ -3,7 +3,7 @@ import { get, randomId, request, runEvents } from "./api.js";
 
 const MAX_OUTPUT_CHARS = 50_000;
 const $ = (id) => document.getElementById(id);
-let thread, running, tools;
+let thread, running, tools, attached;
 
 function make(tag, className, ...children) {
   const element = Object.assign(document.createElement(tag), { className });
@@ -66,7 +66,11 @@ function askAbout(requests) {
     const decide = (approved) => {
       card.replaceWith(make("div", "notice", `${approved ? "Approved" : "Denied"}: ${name}`));
       resume.push({ interruptId: id, status: "resolved", payload: { approved } });
-      if (resume.length === requests.length) return run({ resume });
+      if (resume.length < requests.length) return;
+      return run({ resume }).catch(async (error) => {
+        await open(thread, true); // The server knows whether they are still pending.
+        throw error;
+      });
     };
     // Escaped, or invisible characters could make a command look like another.
     const shown = JSON.stringify(args, null, 2).replace(/\p{Cf}/gu, (c) => `\\u{${c.codePointAt(0).toString(16)}}`);
@@ -99,8 +103,8 @@ function setRunning(controller) {
 }
 
 async function run(input) {
-  const controller = new AbortController();
   const state = {};
+  const controller = new AbortController();
   setRunning(controller);
   try {
     for await (const event of runEvents({ threadId: thread, ...input }, controller.signal)) {
@@ -133,7 +137,7 @@ async function removeSession({ id, title }) {
 async function refreshSide() {
   const shown = thread;
   const sessions = await get("sessions");
-  const exists = sessions.some((each) => each.id === shown);
+  const exists = sessions.some((each) => each.id === shown) || (sessions.length >= 100 && Boolean(await unlessMissing(get(sessionPath(shown)))));
   const [skills, files] = await Promise.all([
     get(exists ? `skills?session=${encodeURIComponent(shown)}` : "skills"),
     exists ? unlessMissing(get(`${sessionPath(shown)}/files`)) : null,
@@ -155,7 +159,7 @@ async function refreshSide() {
 async function open(id, mayExist = false) {
   running?.abort();
   setRunning(null);
-  [thread, tools] = [id, new Map()];
+  [thread, tools, attached] = [id, new Map(), []];
   history.replaceState(null, "", `#${encodeURIComponent(id)}`);
   $("log").replaceChildren();
   setMenu(false);
@@ -178,13 +182,15 @@ function setMenu(isOpen) {
 
 $("composer").onsubmit = reporting(async (event) => {
   event.preventDefault();
-  const content = $("input").value.trim();
-  if (!content || running) return;
+  const typed = $("input").value.trim();
+  if (!typed || running) return;
   $("input").value = "";
   for (const card of document.querySelectorAll(".approval")) card.remove(); // A new message withdraws them.
+  const content = [typed, ...attached.splice(0).map((name) => `(Attached: ${name})`)].join("\n");
   add(make("div", "user", content)).scrollIntoView();
+  const toolsBefore = tools.size;
   await run({ messages: [{ id: randomId(), role: "user", content }] }).catch((error) => {
-    $("input").value ||= content;
+    if (tools.size === toolsBefore) $("input").value ||= content; // Else sending it again would repeat a tool.
     throw error;
   });
 });
@@ -194,10 +200,12 @@ $("input").onkeydown = (event) => {
   $("composer").requestSubmit();
 };
 $("picker").onchange = reporting(async () => {
-  const files = [...$("picker").files];
+  const uploads = [...$("picker").files].map((file) => [file, filePath(file.name), thread]);
   $("picker").value = "";
-  for (const file of files) {
-    await request(filePath(file.name), { method: "PUT", body: file });
+  for (const [file, path, target] of uploads) {
+    await request(path, { method: "PUT", body: file });
+    if (target !== thread) continue;
+    attached.push(file.name);
     add(make("div", "notice", `Attached ${file.name}`));
   }
   await refreshSide();
