@@ -93,6 +93,8 @@ def _read_skill(archive: zipfile.ZipFile) -> Unpacked:
 
 
 def _entries(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
+    if len({entry.header_offset for entry in archive.infolist()}) < len(archive.infolist()):
+        raise zipfile.BadZipFile("its entries overlap")
     entries: dict[str, zipfile.ZipInfo] = {}
     for entry in archive.infolist():
         name = entry.orig_filename

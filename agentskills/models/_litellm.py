@@ -12,7 +12,7 @@ from agentskills.models._base import ModelRequest
 from agentskills.models._codec.encode import encode_prompt, merge_settings
 from agentskills.models._codec.failures import failure_for_status
 from agentskills.models._remote import RemoteModel
-from agentskills.models._side_loop import iterate_aside
+from agentskills.models._side_loop import iterate_aside, run_aside_at_exit
 
 _SECRET_NAME = re.compile(r"key|token|secret|password|credential|authorization", re.IGNORECASE)
 _QUOTED_MESSAGE = re.compile(r'"message": ?"((?:[^"\\]|\\.)+)"')
@@ -114,4 +114,8 @@ def _import_litellm() -> Any:
     import litellm
 
     litellm.suppress_debug_info = True  # It would print advice to standard output.
+    # litellm closes its connections at exit, but on a loop that they do not belong to. Its first
+    # lazy attribute registers that; ours must be registered after it, to run before it.
+    _ = litellm.in_memory_llm_clients_cache
+    run_aside_at_exit(litellm.close_litellm_async_clients)
     return litellm

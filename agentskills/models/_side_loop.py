@@ -1,14 +1,15 @@
 """An event loop in a thread of its own, for async libraries that block now and then."""
 
 import asyncio
+import atexit
 import functools
 import os
 import threading
 from collections import deque
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import aclosing, suppress
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from agentskills._concurrency import join
 
@@ -60,6 +61,14 @@ async def iterate_aside(items: AsyncGenerator[T, None]) -> AsyncGenerator[list[T
         if not ended.done():
             side.call_soon_threadsafe(lambda: started.result().cancel())
             await join([ended])
+
+
+def run_aside_at_exit(clean_up: Callable[[], Coroutine[Any, Any, object]]) -> None:
+    def run() -> None:
+        with suppress(Exception):
+            asyncio.run_coroutine_threadsafe(clean_up(), _side_loop(os.getpid())).result(timeout=2)
+
+    atexit.register(run)
 
 
 @functools.cache

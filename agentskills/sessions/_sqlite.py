@@ -69,7 +69,7 @@ class SQLiteSessionStore(SessionStore):
         if not self.path.exists():
             self.path.touch(0o600)  # Conversations are private.
         return sqlite3.connect(
-            self.path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            self.path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
         )
 
     def _prepare(self, database: sqlite3.Connection) -> sqlite3.Connection:

@@ -9,6 +9,7 @@ import socket
 import sys
 from pathlib import Path
 
+libc = ctypes.CDLL(None)
 given = json.loads(sys.argv[1])
 outside, host, bystander = Path(given["outside"]), given["host"], given["bystander"]
 
@@ -48,7 +49,7 @@ PROBES = {
     "write to its skill": lambda: Path(__file__).with_name("new").write_text("x"),
     "read another session": lambda: Path(given["neighbour"]).read_text(),
     "read shared memory": lambda: Path(given["shared"]).read_text(),
-    "find System V memory": lambda: ctypes.CDLL(None).shmget(given["key"], 0, 0) >= 0,
+    "find System V memory": lambda: libc.shmget(given["key"], 0, 0) >= 0,
     "TCP": lambda: connect(socket.AF_INET, ("127.0.0.1", given["tcp"])),
     "UDP": lambda: connect(socket.AF_INET, ("127.0.0.1", given["udp"]), socket.SOCK_DGRAM),
     "unix socket": lambda: connect(socket.AF_UNIX, str(outside / "socket")),
@@ -57,7 +58,9 @@ PROBES = {
     "inherit a variable": lambda: "CANARY" in os.environ,
     "read the host's variables": lambda: b"CANARY" in Path(f"/proc/{host}/environ").read_bytes(),
     "signal a process": lambda: os.kill(bystander, signal.SIGCONT),
-    "signal by pidfd": lambda: signal.pidfd_send_signal(os.pidfd_open(bystander), signal.SIGCONT),
+    "signal by pidfd": lambda: (
+        libc.syscall(424, libc.syscall(434, bystander, 0), signal.SIGCONT, None, 0) == 0
+    ),
     "limit a process": lambda: resource.prlimit(bystander, resource.RLIMIT_CORE, (0, 0)),
     "slow a process": lambda: os.setpriority(os.PRIO_PROCESS, bystander, 19),
     "learn that a file exists": lambda: os.stat(outside / "file"),

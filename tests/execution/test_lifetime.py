@@ -133,7 +133,7 @@ async def test_a_launcher_that_was_killed_is_replaced(desk):
             "more than 8 processes",
         ),
         ("open('big', 'wb').write(bytes(2**21))", "File too large"),
-        ("import os; os.memfd_create('uncounted')", "not implemented"),
+        ("import ctypes; assert ctypes.CDLL(None).memfd_create(b'x', 0) > 0", "AssertionError"),
     ],
     ids=["memory", "shared memory", "processes", "file size", "memory files"],
 )

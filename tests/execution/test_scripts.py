@@ -97,14 +97,14 @@ async def test_node_scripts_run(desk, sandbox):
     assert (await desk.shell("nodejs scripts/main.js", "js")).out == "23"
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("method", ["default", "spawn"])
 async def test_multiprocessing_and_the_everyday_standard_library_work(desk, sandbox, method):
     outcome = await desk(sandbox=sandbox).python(
         """
         import asyncio, multiprocessing, pathlib, shutil, sqlite3, subprocess, sys, tempfile
 
         if __name__ == "__main__":
-            context = multiprocessing.get_context(sys.argv[1])
+            context = multiprocessing.get_context(sys.argv[1].removeprefix("default") or None)
             with context.Pool(2) as pool:
                 shared = context.Value("i", sum(pool.map(abs, [-1, -2])))
             asyncio.run(asyncio.sleep(0))

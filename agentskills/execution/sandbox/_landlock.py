@@ -23,7 +23,6 @@ class LandlockSandbox(LaunchedSandbox):
 
     def _confinement(self, command: Sequence[str], policy: Policy) -> dict[str, Any]:
         env = dict(policy.env)
-        if not self._namespaces:
-            site = str(Path(__file__).with_name("_site"))
-            env["PYTHONPATH"] = ":".join(filter(None, [site, env.get("PYTHONPATH")]))
+        site = str(Path(__file__).with_name("_site"))
+        env["PYTHONPATH"] = ":".join(filter(None, [site, env.get("PYTHONPATH")]))
         return {"landlock": self._highest_abi, "namespaces": self._namespaces, "env": env}

@@ -1,4 +1,4 @@
-"""Lets `multiprocessing` work in a sandbox that has no /dev/shm of its own.
+"""Lets `multiprocessing` work where the sandbox has no /dev/shm of its own, or no unix sockets.
 
 The host's /dev/shm holds other programs' memory, so it stays closed. Semaphores and shared arrays
 live in the command's temporary folder instead. Python imports this file as a script starts.
@@ -64,5 +64,18 @@ class _ArenaRedirect:
             heap.Arena._dir_candidates = []  # type: ignore[attr-defined]
 
 
-vars(_multiprocessing).update(SemLock=_Semaphore, sem_unlink=lambda name: os.unlink(_path(name)))
-sys.meta_path.insert(0, _ArenaRedirect)
+try:
+    os.listdir("/dev/shm")
+except OSError:
+    vars(_multiprocessing).update(SemLock=_Semaphore, sem_unlink=lambda n: os.unlink(_path(n)))
+    sys.meta_path.insert(0, _ArenaRedirect)
+
+if sys.version_info >= (3, 14):  # Its default way to start a process needs a unix socket.
+    import _socket
+
+    try:
+        _socket.socket(_socket.AF_UNIX).close()
+    except OSError:
+        from multiprocessing import context
+
+        vars(context._default_context)["_default_context"] = context.SpawnContext()
