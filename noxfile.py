@@ -39,7 +39,7 @@ def oldest(session):
 @nox.session
 def live(session):
     """The embedded model, downloaded on first use, does the README's task and uses a typed tool."""
-    install(session, "local", "test")
+    install(session, "all,local", "test")
     session.run("pytest", "-m", "live", "-s", "tests/test_live.py", *session.posargs)
 
 
