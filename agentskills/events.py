@@ -10,6 +10,7 @@ from agentskills.messages import Message, StopReason, ToolResult, ToolUseBlock, 
 
 if TYPE_CHECKING:
     from agentskills.bundle import AgentSkill
+    from agentskills.models import ChatModel
     from agentskills.repositories import AgentSkillRepository
     from agentskills.sessions import Session
     from agentskills.tools import Tool
@@ -28,6 +29,7 @@ __all__ = [
     "ReasoningChunkEvent",
     "RepositoryStatusEvent",
     "SkillActivatedEvent",
+    "SubAgentEvent",
 ]
 
 DECLINED = "Not run: a person declined this call. Do not try it again in another way."
@@ -58,19 +60,23 @@ class PreCallEvent(PreEvent):
     messages: list[Message]
     skills: list[str] = field(default_factory=list)
     resuming: bool = False  # After decisions on approvals. There is no input then.
+    agent_name: str = ""
 
 
 @dataclass(slots=True)
 class PreReasoningEvent(PreEvent):
-    """The model is about to be asked. Writable: `messages`, `tools` and `settings`.
+    """The model is about to be asked. Writable: `model`, `messages`, `tools`, `settings`, `pinned`.
 
     Changes hold for this request only. The tools left in `tools` are the ones that may run.
+    `pinned` has the ids of tool calls whose results no compaction may shorten or drop.
     """
 
+    model: ChatModel
     messages: list[Message]
     tools: list[Tool] = field(default_factory=list)
     settings: dict[str, Any] = field(default_factory=dict)
     step: int = 1
+    pinned: set[str] = field(default_factory=set)
 
 
 @dataclass(slots=True)
@@ -87,6 +93,7 @@ class PostReasoningEvent(Event):
 
     message: Message
     usage: Usage
+    stop_reason: StopReason = "completed"
 
 
 @dataclass(slots=True)
@@ -156,6 +163,17 @@ class SkillActivatedEvent(Event):
 
     skill: AgentSkill
     preloaded: bool = False
+
+
+@dataclass(slots=True)
+class SubAgentEvent(Event):
+    """An `event` of the agent that runs as `tool_call`, after that agent's own hooks.
+
+    What is writable in `event` is writable here, so a guard can deny a sub-agent's tool call.
+    """
+
+    tool_call: ToolUseBlock
+    event: Event
 
 
 @dataclass(slots=True)

@@ -66,7 +66,9 @@ class Loop:
         self._usage = Usage()
 
     async def run(self, messages: list[Message], skills: list[str]) -> Reply:
-        start = PreCallEvent(self._session, messages, skills, self._decisions is not None)
+        start = PreCallEvent(
+            self._session, messages, skills, self._decisions is not None, self._parts.name
+        )
         try:
             try:
                 await announce(self._parts.bus, start)
@@ -106,11 +108,11 @@ class Loop:
         messages = [*parts.system, *session.messages, *([_WRAP_UP] if closing else [])]
         settings = {"tool_choice": "none"} if closing else {}
         tools = parts.toolkit.available(session)
-        asked = PreReasoningEvent(session, messages, tools, settings, step)
+        asked = PreReasoningEvent(session, parts.model, messages, tools, settings, step)
         await announce(parts.bus, asked)
 
         listening = parts.bus.has_listeners(ReasoningChunkEvent, session)
-        response = await parts.model.generate(
+        response = await asked.model.generate(
             ModelRequest(asked.messages, asked.tools, asked.settings),
             self._publish_chunk if listening else None,
         )
@@ -118,7 +120,8 @@ class Loop:
         session.usage += response.usage
 
         message = Message("assistant", response.content, name=parts.name)
-        done = await parts.bus.publish(PostReasoningEvent(session, message, response.usage))
+        done = PostReasoningEvent(session, message, response.usage, response.stop_reason)
+        await parts.bus.publish(done)
         _require_messages([done.message])
         return done.message, asked.tools, response.stop_reason
 
