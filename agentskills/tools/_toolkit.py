@@ -1,10 +1,12 @@
 import asyncio
 import logging
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import nullcontext
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from agentskills._concurrency import PerLoop
+from agentskills.bus import EventBus
 from agentskills.errors import ConfigurationError, ToolError
 from agentskills.messages import ToolResult
 from agentskills.sessions import Session
@@ -45,6 +47,7 @@ class Toolkit:
         # The group None holds the tools that are always offered.
         self._members: dict[str | None, dict[str, Tool]] = {None: {}}
         self._groups: dict[str, set[str | None]] = {}
+        self._buses: weakref.WeakSet[EventBus] = weakref.WeakSet()
         for tool in as_tool_list(tools):
             self.add(tool)
 
@@ -90,6 +93,19 @@ class Toolkit:
         for group in sorted(session.active_tool_groups):
             tools.update(self._members.get(group, ()))
         return list(tools.values())
+
+    def register(self, bus: EventBus) -> None:
+        """A toolkit is a plugin. An agent registers its own; a second time is harmless."""
+        self._buses.add(bus)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.aclose()
+
+    async def aclose(self) -> None:
+        """Release what the toolkit holds."""
 
     def __contains__(self, name: str) -> bool:
         return name in self._tools
