@@ -19,7 +19,15 @@ from agentskills.errors import ConfigurationError, MissingExtraError, SandboxUna
 from agentskills.execution import Approval, ShellCommandTool
 from agentskills.execution.sandbox import find_sandbox
 from agentskills.hooks import ApprovalHook
-from agentskills.models import ChatModel, LiteLLMModel, LocalModel, OpenAIChatModel
+from agentskills.models import (
+    ChatModel,
+    Embedder,
+    LiteLLMEmbedder,
+    LiteLLMModel,
+    LocalEmbedder,
+    LocalModel,
+    OpenAIChatModel,
+)
 from agentskills.repositories import AgentSkillRepository, open_repository
 from agentskills.sessions import (
     MemorySessionStore,
@@ -40,7 +48,10 @@ def build_agent(
     """With `approvals` it is for a server; without, a person at this terminal decides."""
     # At a prompt the loop stands still, so `chat` refreshes before each turn instead of watching.
     box = SkillBox(
-        repositories=_repositories(options.skills), activation=activation, watch=bool(approvals)
+        repositories=_repositories(options.skills),
+        activation=activation,
+        watch=bool(approvals),
+        embedder=embedder(options.embedder),
     )
     for reference in options.tools or _from_environment("AGENTSKILLS_TOOLS"):
         add_tools(box, resolve(reference))
@@ -65,6 +76,15 @@ def open_store(address: str | None) -> SessionStore:
         return MySQLSessionStore(address)
     default = platformdirs.user_data_path("agentskills") / "sessions.db"
     return SQLiteSessionStore(address.removeprefix("sqlite:///") if address else default)
+
+
+def embedder(name: str | None) -> Embedder | None:
+    if not name:
+        return None
+    if name == "local":
+        return LocalEmbedder()
+    is_local = name.startswith("local:")
+    return LocalEmbedder(name.removeprefix("local:")) if is_local else LiteLLMEmbedder(name)
 
 
 def _from_environment(name: str) -> list[str]:

@@ -76,6 +76,23 @@ Json = Annotated[
 MaxIters = Annotated[
     int, Option(envvar="AGENTSKILLS_MAX_ITERS", min=1, help="The most rounds of tool calls.")
 ]
+Embedder = Annotated[
+    str | None,
+    Option(
+        envvar="AGENTSKILLS_EMBEDDER",
+        help="Search by meaning too: local, local:owner/repo, local:FOLDER or a litellm name.",
+    ),
+]
+ContextWindow = Annotated[
+    int | None,
+    Option(
+        envvar="AGENTSKILLS_CONTEXT_WINDOW",
+        metavar="TOKENS",
+        min=2000,
+        help="The model's limit, near which long conversations are compacted. Default: 128000, "
+        "or 8192 for an embedded model.",
+    ),
+]
 Store = Annotated[
     str | None,
     Option(
@@ -100,6 +117,7 @@ class AgentOptions:
     install: Install = None
     install_from_skills: InstallFromSkills = False
     max_iters: MaxIters = 20
+    embedder: Embedder = None
 
 
 def with_agent_options(verb: Callable[..., None]) -> Callable[..., None]:

@@ -1,6 +1,9 @@
 """The model interface and its adapters. Their heavy libraries are imported on first use."""
 
 from agentskills.models._base import ChatModel, DeltaHandler, ModelRequest, ModelResponse
+from agentskills.models._embedding.base import Embedder
+from agentskills.models._embedding.litellm import LiteLLMEmbedder
+from agentskills.models._embedding.local import LocalEmbedder
 from agentskills.models._litellm import LiteLLMModel
 from agentskills.models._local.model import LocalModel
 from agentskills.models._openai_chat import OpenAIChatModel
@@ -8,7 +11,10 @@ from agentskills.models._openai_chat import OpenAIChatModel
 __all__ = [
     "ChatModel",
     "DeltaHandler",
+    "Embedder",
+    "LiteLLMEmbedder",
     "LiteLLMModel",
+    "LocalEmbedder",
     "LocalModel",
     "ModelRequest",
     "ModelResponse",

@@ -48,15 +48,10 @@ class LiteLLMModel(RemoteModel):
 
     async def _prepare(self) -> None:
         if self._litellm is None:
-            self._litellm = await to_thread.run_sync(_import_litellm, abandon_on_cancel=True)
+            self._litellm = await to_thread.run_sync(import_litellm, abandon_on_cancel=True)
 
     def _secrets(self, request: ModelRequest) -> Iterable[str]:
-        for source in (os.environ, self._settings, request.settings):
-            for name, value in source.items():
-                if isinstance(value, str) and _SECRET_NAME.search(name):
-                    yield value
-                elif isinstance(value, Mapping) and name.endswith("headers"):
-                    yield from map(str, value.values())
+        return secrets_in(self._settings, request.settings)
 
     def _chunks(self, request: ModelRequest) -> AsyncGenerator[list[Any], None]:
         # In mid-request, litellm imports modules, loads certificates and fetches credentials.
@@ -99,6 +94,15 @@ class LiteLLMModel(RemoteModel):
         return failure_for_status(status, text, _headers_of(error))
 
 
+def secrets_in(*settings: Mapping[str, Any]) -> Iterable[str]:
+    for source in (os.environ, *settings):
+        for name, value in source.items():
+            if isinstance(value, str) and _SECRET_NAME.search(name):
+                yield value
+            elif isinstance(value, Mapping) and name.endswith("headers"):
+                yield from map(str, value.values())
+
+
 def _headers_of(error: Exception) -> Mapping[str, str]:
     headers = getattr(error, "litellm_response_headers", None) or getattr(
         getattr(error, "response", None), "headers", None
@@ -107,7 +111,7 @@ def _headers_of(error: Exception) -> Mapping[str, str]:
 
 
 @functools.cache
-def _import_litellm() -> Any:
+def import_litellm() -> Any:
     # Without these, litellm downloads a price list as it is imported, and a header list later.
     os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
     os.environ.setdefault("LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS", "True")

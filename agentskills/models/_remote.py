@@ -98,16 +98,19 @@ class RemoteModel(ChatModel):
                     return failure
 
     def _explain(self, error: ModelError, request: ModelRequest) -> ModelError:
-        text = str(error)
-        # By word, since an error may echo a key without the "Bearer" before it.
-        words = [word for value in self._secrets(request) for word in value.split()]
-        for secret in sorted(words, key=len, reverse=True):
-            if len(secret) >= _SHORTEST_SECRET:
-                text = text.replace(secret, "[hidden]")
-        text = " ".join(text.split())[:_MAX_ERROR_CHARS].rstrip(".:")
         return type(error)(
-            f"The model {self.name} {text}.",
+            f"The model {self.name} {safe_text(str(error), self._secrets(request))}.",
             status=error.status,
             retryable=error.retryable,
             retry_after=error.retry_after,
         )
+
+
+def safe_text(text: str, secrets: Iterable[str]) -> str:
+    """A provider's words as one short line without the secrets."""
+    # By word, since an error may echo a key without the "Bearer" before it.
+    words = [word for value in secrets for word in value.split()]
+    for secret in sorted(words, key=len, reverse=True):
+        if len(secret) >= _SHORTEST_SECRET:
+            text = text.replace(secret, "[hidden]")
+    return " ".join(text.split())[:_MAX_ERROR_CHARS].rstrip(".:")

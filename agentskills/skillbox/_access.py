@@ -8,10 +8,11 @@ from typing import TypeAlias
 from agentskills.bundle import AgentSkill, SkillSummary
 from agentskills.errors import ConfigurationError, SkillNotFoundError
 from agentskills.events import PreReasoningEvent
+from agentskills.messages import Message
 from agentskills.sessions import Session
 from agentskills.skillbox._cache import SkillCache
 from agentskills.skillbox._library import Library
-from agentskills.skillbox._snapshot import GROUP_PREFIX, Entry, Snapshot, View
+from agentskills.skillbox._snapshot import GROUP_PREFIX, SEARCH_GROUP, Entry, Snapshot, View
 
 SkillFilter: TypeAlias = Callable[[SkillSummary, Session], bool]
 # A coroutine counts as true, so it would let everyone use everything.
@@ -25,8 +26,11 @@ class CallSkills:
     snapshot: Snapshot
     permitted: View
     skills: dict[str, AgentSkill] = field(default_factory=dict)
-    load_calls: dict[str, str] = field(default_factory=dict)  # From a name to its tool call's id.
+    # From a name and a page to the id of the tool call that loaded it.
+    load_calls: dict[tuple[str, int], str] = field(default_factory=dict)
     request: PreReasoningEvent | None = None
+    # The user's message, the view that was searched, and the message with its matches.
+    matched: tuple[Message, View, Message] | None = None
 
 
 class Access:
@@ -45,6 +49,10 @@ class Access:
         """Outside a call, this is what a call that began now would have."""
         return session.call_state.get(self) or self._fresh(session)
 
+    def snapshot(self, session: Session | None) -> Snapshot:
+        call: CallSkills | None = session.call_state.get(self) if session else None
+        return call.snapshot if call else self._library.snapshot
+
     def view(self, session: Session | None) -> View:
         """The skills that pass the filter and are not switched off."""
         if session is None:
@@ -54,7 +62,7 @@ class Access:
             call = self.call(session)
             snapshot, view = call.snapshot, call.permitted
         off = {name for name, active in self._switches(view, session).items() if not active}
-        return snapshot.view_of(tuple(n for n in view.entries if n not in off)) if off else view
+        return snapshot.view_without(view, frozenset(off)) if off else view
 
     def active(self, session: Session) -> dict[str, Entry]:
         """By name, the latest last."""
@@ -80,6 +88,8 @@ class Access:
         call = self.call(session)
         for entry in self.active(session).values():
             groups.update(call.snapshot.tool_groups(entry))
+        if not call.permitted.is_whole and not self.view(session).is_whole:
+            groups.add(SEARCH_GROUP)
 
     async def fetch(self, entry: Entry, session: Session) -> AgentSkill:
         pinned, name = self.call(session).skills, entry.summary.name
@@ -110,6 +120,8 @@ class Access:
 
     def _switches(self, view: View, session: Session | None) -> dict[str, bool]:
         """By name. A session's own switch outranks the one for all."""
+        if not self.switches and not (session and session.skill_switches):
+            return {}
         layers = (self.switches, session.skill_switches if session else {})
         return {
             entry.summary.name: active

@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from anyio import to_thread
-
 from agentskills._concurrency import cancel_and_join, uninterrupted
 from agentskills._text import listing
 from agentskills.bundle import AgentSkill, Diagnostic, SkillSummary
@@ -15,18 +13,22 @@ from agentskills.bus import EventBus
 from agentskills.errors import AgentSkillsError, ConfigurationError, SkillNotFoundError
 from agentskills.events import RepositoryStatusEvent
 from agentskills.execution import Workspace
+from agentskills.models import Embedder
 from agentskills.repositories import AgentSkillRepository
 from agentskills.sessions import Session
 from agentskills.skillbox._access import ASYNC_FILTER, Access, SkillFilter
 from agentskills.skillbox._cache import SkillCache
 from agentskills.skillbox._code_execution import CodeExecution, CodeExecutionBuilder
+from agentskills.skillbox._finder import Finder
 from agentskills.skillbox._library import Library
 from agentskills.skillbox._loader import Loader
-from agentskills.skillbox._snapshot import GROUP_PREFIX, Entry
+from agentskills.skillbox._search.searcher import Searcher
+from agentskills.skillbox._snapshot import GROUP_PREFIX, SEARCH_GROUP, Budget, Entry
 from agentskills.tools import Tool, Toolkit
 from agentskills.tools._toolkit import as_tool_list
 
 _logger = logging.getLogger("agentskills")
+_SMALLEST_BUDGET = 2000
 
 
 class SkillBox:
@@ -38,6 +40,10 @@ class SkillBox:
         activation: How long a loaded skill stays active: for the "call" or for the "session".
         skill_filter: Whether a session may use a skill. Asked for each skill as a call begins.
         catalogue_metadata: False limits the catalogue to names and descriptions.
+        catalogue_budget: The characters that a request may spend on listing skills. Past it, the
+            model gets the pinned ones, each message's best matches, and a search tool.
+        pinned_skills: Names or ids of the skills that are listed even then.
+        embedder: Makes search go by meaning as well as by keywords.
         watch: Whether to look for changes in the repositories while the box is open.
         watch_interval: The seconds between looks. Defaults to each repository's own.
         cache_bytes: How much of the repositories' skills to keep in memory.
@@ -51,6 +57,9 @@ class SkillBox:
         activation: Literal["call", "session"] = "call",
         skill_filter: SkillFilter | None = None,
         catalogue_metadata: bool = True,
+        catalogue_budget: int = 32_000,
+        pinned_skills: Iterable[str] = (),
+        embedder: Embedder | None = None,
         watch: bool = True,
         watch_interval: float | None = None,
         cache_bytes: int = 128 * 2**20,
@@ -72,16 +81,31 @@ class SkillBox:
             raise ConfigurationError(ASYNC_FILTER)
         if watch_interval is not None and not watch_interval > 0:
             raise ConfigurationError("watch_interval must be above zero, or None.")
+        if not catalogue_budget >= _SMALLEST_BUDGET:
+            raise ConfigurationError(
+                f"catalogue_budget is {_SMALLEST_BUDGET:,} characters or more."
+            )
+        if not isinstance(embedder, Embedder | None):
+            raise ConfigurationError(
+                "embedder is such as LocalEmbedder() or LiteLLMEmbedder(name)."
+            )
+        pinned = (pinned_skills,) if isinstance(pinned_skills, str) else tuple(pinned_skills)
+        self._searcher = Searcher(embedder)
         self._library = Library(
             self.repositories,
             with_metadata=catalogue_metadata,
+            budget=Budget(catalogue_budget, pinned),
+            prepare=self._searcher.prepare,
             on_status=self._publish_status,
             on_change=self._forget_old_versions,
         )
         self._cache = SkillCache(cache_bytes)
         self._access = Access(self._library, self._cache, skill_filter)
         self._execution = CodeExecution(self._access)
-        self._loader = Loader(self._access, self.toolkit, self._execution.stage_if_enabled)
+        self._finder = Finder(self._access, self._searcher)
+        self._loader = Loader(
+            self._access, self._finder, self.toolkit, self._execution.stage_if_enabled
+        )
         self._buses: weakref.WeakSet[EventBus] = weakref.WeakSet()
         self._watch = watch
         self._watch_interval = watch_interval
@@ -114,7 +138,7 @@ class SkillBox:
         """
         name = self._library.name_of(skill_id)
         self._library.remove(name or skill_id)
-        for key in {name or skill_id, skill_id}:
+        for key in {name or skill_id, skill_id} - {""}:
             self.toolkit.remove_group(GROUP_PREFIX + key)
         return name is not None
 
@@ -136,8 +160,7 @@ class SkillBox:
     async def available_skills(self, session: Session) -> list[SkillSummary]:
         """The skills in this session's catalogue."""
         await self._ensure_read()
-        entries = self._access.view(session).entries.values()
-        return [entry.summary for entry in entries if entry.summary.model_invocable]
+        return [entry.summary for entry in self._access.view(session).listed.values()]
 
     def get_skill_prompt(self, session: Session | None = None) -> str:
         """The catalogue, or "" if there are no skills. Without a session, no filter applies."""
@@ -148,17 +171,12 @@ class SkillBox:
     ) -> list[SkillSummary]:
         """The catalogue's best matches for `query`, best first."""
         await self._ensure_read()
-        view = self._access.view(session)
-        snapshot = self._access.call(session).snapshot if session else self._library.snapshot
-
-        def is_listed(skill: SkillSummary) -> bool:
-            return skill.name in view.entries and skill.model_invocable
-
-        return await to_thread.run_sync(snapshot.search_index.search, query, limit, is_listed)
+        return [entry.summary for entry in await self._finder.search(query, session, limit)]
 
     def register_skill_load_tool(self) -> None:
-        """Add `load_skill_through_path` to the toolkit. An agent does this itself."""
+        """Add `load_skill_through_path` and `search_skills` to the toolkit, as an agent does."""
         self.toolkit.add(self._loader.tool)
+        self.toolkit.add(self._finder.tool, group=SEARCH_GROUP)
 
     def set_skill_active(
         self, skill_id: str, active: bool | None, session: Session | None = None
@@ -221,6 +239,7 @@ class SkillBox:
         self._users += 1
         try:
             await self.refresh()
+            await self._searcher.prepare(self._library.snapshot)
             await self._execution.open(self.repositories)
         except BaseException:
             await self.__aexit__()
@@ -247,6 +266,7 @@ class SkillBox:
             watcher, self._watcher = self._watcher, None
             await cancel_and_join([watcher])
         await self._execution.aclose()
+        await self._searcher.aclose()
         for repository in self.repositories:
             await repository.aclose()
 

@@ -8,7 +8,8 @@ from agentskills.events import PostActingEvent, PreActingEvent, PreCallEvent, Pr
 from agentskills.messages import Message, TextBlock
 from agentskills.skillbox._box import SkillBox
 from agentskills.skillbox._catalogue import LOAD_TOOL
-from agentskills.skillbox._loader import is_in_context
+from agentskills.skillbox._loader import holder_of
+from agentskills.skillbox._pages import count_pages
 from agentskills.skillbox._snapshot import GROUP_PREFIX, View, with_skill_ids
 
 _logger = logging.getLogger("agentskills")
@@ -63,13 +64,16 @@ class SkillHook:
     async def _show_skills(self, event: PreReasoningEvent) -> None:
         self._access.call(event.session).request = event
         view = self._access.view(event.session)
-        self._show_load_tool(event, view)
+        if view.is_whole:
+            self._offer_skill_ids(event, view)
+        else:
+            await self.box._finder.add_matches(event)
 
         index = next((i for i, m in enumerate(event.messages) if m.role == "system"), None)
         system = None if index is None else event.messages[index]
         if view.catalogue:
             system = view.with_catalogue(system)
-        if missing := await self._missing_instructions(event):
+        if missing := await self._secure_instructions(event):
             system = system or Message("system", ())
             system = replace(system, content=(*system.content, *missing))
         if system and index is None:
@@ -77,7 +81,7 @@ class SkillHook:
         elif system and index is not None:
             event.messages[index] = system
 
-    def _show_load_tool(self, event: PreReasoningEvent, view: View) -> None:
+    def _offer_skill_ids(self, event: PreReasoningEvent, view: View) -> None:
         plain = self.box._loader.tool
         if plain in event.tools:
             # A skill that only the host may load still has files for the model to read.
@@ -85,28 +89,35 @@ class SkillHook:
             unlisted = [skill.skill_id for skill in active if not skill.model_invocable]
             index = event.tools.index(plain)
             if unlisted:
-                event.tools[index] = with_skill_ids(plain, view.listed_ids + unlisted)
-            elif view.listed_ids:
+                event.tools[index] = with_skill_ids(plain, [*view.listed, *unlisted])
+            elif view.listed:
                 event.tools[index] = view.load_tool(plain)
             else:
                 del event.tools[index]
 
-    async def _missing_instructions(self, event: PreReasoningEvent) -> list[TextBlock]:
-        """An active skill's tools never come without its instructions, however it became active."""
+    async def _secure_instructions(self, event: PreReasoningEvent) -> list[TextBlock]:
+        """Pin the active skills' instructions that the request has, and return those it lacks.
+
+        So a skill's tools never come without them, however it became active.
+        """
         call = self._access.call(event.session)
         missing = []
         for name, entry in sorted(self._access.active(event.session).items()):
-            # By id, not by text: a hook may have edited the result on purpose.
-            if name in call.load_calls and _has_result(call.load_calls[name], event.messages):
-                continue
             try:
                 skill = await self._access.fetch(entry, event.session)
             except AgentSkillsError as error:
                 _logger.warning("The instructions of %s are left out: %s", name, error)
                 continue
-            text = self.box._loader.instructions(entry, skill, event.session)
-            if not is_in_context(text, event.messages):
-                missing.append(TextBlock(text))
+            for page in range(1, count_pages(skill.skill_content) + 1):
+                # By id first: a hook may have edited the result on purpose.
+                holder = call.load_calls.get((name, page))
+                if holder is None or not _has_result(holder, event.messages):
+                    text = self.box._loader.instructions(entry, skill, event.session, page)
+                    holder = holder_of(text, event.messages)
+                    if holder is None and page == 1:
+                        missing.append(TextBlock(text))
+                if holder:
+                    event.pinned.add(holder)
         return missing
 
     def _explain_hidden_tool(self, event: PreActingEvent) -> None:
@@ -118,7 +129,7 @@ class SkillHook:
         if event.session.active_tool_groups.isdisjoint(groups):
             for group in groups:
                 entry = view.find(group.removeprefix(GROUP_PREFIX))
-                if entry and entry.summary.model_invocable:
+                if entry and entry.is_listed:
                     event.deny(
                         f"{name} was not run: its skill is not loaded. First call {LOAD_TOOL} with "
                         f'skillId "{entry.summary.skill_id}", then call {name} again.'

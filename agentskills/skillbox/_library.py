@@ -14,7 +14,7 @@ from agentskills.bundle import AgentSkill, Diagnostic, SkillSummary
 from agentskills.errors import AgentSkillsError, RepositoryError
 from agentskills.repositories import AgentSkillRepository
 from agentskills.skillbox._catalogue import render_entry
-from agentskills.skillbox._snapshot import Entry, Snapshot
+from agentskills.skillbox._snapshot import Budget, Entry, Snapshot
 
 _logger = logging.getLogger("agentskills")
 _REST_FACTOR = 10  # However many skills there are, polling takes at most a tenth of the time.
@@ -36,11 +36,15 @@ class Library:
         repositories: Sequence[AgentSkillRepository],
         *,
         with_metadata: bool,
+        budget: Budget,
+        prepare: Callable[[Snapshot], Awaitable[None]],
         on_status: Callable[[AgentSkillRepository, Exception | None], Awaitable[None]],
         on_change: Callable[[set[Entry]], None],
     ) -> None:
         self._shelves = [_Shelf(repository) for repository in repositories]
         self._with_metadata = with_metadata
+        self._budget = budget
+        self._prepare = prepare
         self._on_status = on_status
         self._on_change = on_change
         self._registered: dict[str, Entry] = {}
@@ -52,7 +56,7 @@ class Library:
     @property
     def snapshot(self) -> Snapshot:
         if self._snapshot is None:
-            self._install(Snapshot(self._layers()))
+            self._install(Snapshot(self._layers(), self._budget))
         assert self._snapshot is not None
         return self._snapshot
 
@@ -141,7 +145,11 @@ class Library:
         # Calls keep getting the old snapshot until the new one is ready.
         while True:
             changes = self._changes
-            snapshot = await to_thread.run_sync(Snapshot, self._layers(shelf, entries))
+            snapshot = await to_thread.run_sync(
+                Snapshot, self._layers(shelf, entries), self._budget
+            )
+            if shelf.entries is not None:
+                await self._prepare(snapshot)
             if changes == self._changes:
                 break
         shelf.entries = entries
@@ -166,7 +174,8 @@ class Library:
         )
 
     def _entry(self, summary: SkillSummary, origin: AgentSkill | AgentSkillRepository) -> Entry:
-        return Entry(summary, origin, render_entry(summary, with_metadata=self._with_metadata))
+        xml = render_entry(summary, with_metadata=self._with_metadata)
+        return Entry(summary, origin, xml, summary.model_invocable)
 
     def _changed(self) -> None:
         self._changes += 1

@@ -1,7 +1,7 @@
 """Loading a skill: by the model, through its tool, or by the caller."""
 
 import logging
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from agentskills._text import listing
@@ -15,6 +15,7 @@ from agentskills.sessions import Session
 from agentskills.skillbox import _pages
 from agentskills.skillbox._access import Access
 from agentskills.skillbox._catalogue import LOAD_TOOL
+from agentskills.skillbox._finder import Finder
 from agentskills.skillbox._snapshot import Entry
 from agentskills.tools import Tool, ToolContext, Toolkit
 
@@ -24,9 +25,14 @@ _SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".sh")
 
 class Loader:
     def __init__(
-        self, access: Access, toolkit: Toolkit, stage: Callable[[Entry, Session], Awaitable[object]]
+        self,
+        access: Access,
+        finder: Finder,
+        toolkit: Toolkit,
+        stage: Callable[[Entry, Session], Awaitable[object]],
     ) -> None:
         self._access = access
+        self._finder = finder
         self._toolkit = toolkit
         self._stage = stage
         # It pages its results itself, whatever the toolkit's cap.
@@ -48,12 +54,9 @@ class Loader:
     ) -> str:
         """Load a skill: get its instructions (path SKILL.md) and its tools, or one of its files."""
         session, access = context.session, self._access
-        view = access.view(session)
-        entry = view.find(skillId.strip())
-        if not entry or not (
-            entry.summary.model_invocable or entry.summary.name in access.active(session)
-        ):
-            raise ToolError(f"There is no skill {skillId!r}. Valid ids: {listing(view.listed_ids)}")
+        entry = access.view(session).find(skillId.strip())
+        if not entry or not (entry.is_listed or entry.summary.name in access.active(session)):
+            raise ToolError(await self._finder.explain_unknown(skillId, session))
         try:
             skill = await access.fetch(entry, session)
         except AgentSkillsError as error:
@@ -66,11 +69,11 @@ class Loader:
         call = access.call(session)
         if is_skill_file(path):
             text = self.instructions(entry, skill, session, page)
-            if call.request and is_in_context(text, call.request.messages):
+            if call.request and holder_of(text, call.request.messages) is not None:
                 text = f"{skill.skill_id} is loaded. Its instructions are above: follow them."
                 text += self._tools_note(entry, skill, session)
-            elif page == 1:
-                call.load_calls[skill.name] = context.tool_call.id
+            else:
+                call.load_calls[skill.name, page] = context.tool_call.id
         else:
             text = _pages.resource(skill, path, page)
 
@@ -91,11 +94,14 @@ class Loader:
         return f"\n\nTools for this skill: {listing(names)}" if names else ""
 
 
-def is_in_context(text: str, messages: Iterable[Message]) -> bool:
-    """Compares the text itself, so a body that was edited or trimmed since does not count."""
-    return any(
-        getattr(block, "text", None) == text
-        for message in messages
-        if message.role in ("tool", "system")
-        for block in message.content
-    )
+def holder_of(text: str, messages: Sequence[Message]) -> str | None:
+    """The id of the latest result with this text; "" if a system message has it; or None.
+
+    It compares the text itself, so a body that was edited or trimmed since does not count.
+    """
+    for message in reversed(messages):
+        if message.role in ("tool", "system"):
+            for block in message.content:
+                if getattr(block, "text", None) == text:
+                    return getattr(block, "id", "")
+    return None

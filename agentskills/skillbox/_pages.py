@@ -36,8 +36,12 @@ def resource(skill: AgentSkill, path: str, page: int) -> str:
     return _page(text, page, path) or f"{path} is empty."
 
 
+def count_pages(text: str) -> int:
+    return max(1, -(-len(text) // PAGE_CHARS))
+
+
 def _page(text: str, page: int, path: str) -> str:
-    pages = max(1, -(-len(text) // PAGE_CHARS))
+    pages = count_pages(text)
     if not 1 <= page <= pages:
         raise ToolError(f"{path} has the pages 1 to {pages}.")
     part = text[(page - 1) * PAGE_CHARS : page * PAGE_CHARS]

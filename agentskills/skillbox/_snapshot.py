@@ -1,18 +1,25 @@
 """The skills of a box at one moment, and the part of them that one session may use."""
 
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
 
 from agentskills.bundle import AgentSkill, Diagnostic, SkillSummary
 from agentskills.messages import Message, TextBlock
 from agentskills.repositories import AgentSkillRepository
-from agentskills.skillbox._catalogue import render_catalogue
-from agentskills.skillbox._search import SearchIndex
+from agentskills.skillbox._catalogue import render_catalogue, render_search_usage
 from agentskills.tools import Tool
 
 GROUP_PREFIX = "skill:"
+SEARCH_GROUP = GROUP_PREFIX  # No skill has an empty name.
 _MAX_CACHED_VIEWS = 64
+_PINNED_SHARE = 0.75  # The rest of the budget is kept for each turn's matches.
+
+
+@dataclass(frozen=True, slots=True)
+class Budget:
+    chars: int
+    pinned: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -22,17 +29,27 @@ class Entry:
     summary: SkillSummary
     origin: AgentSkill | AgentSkillRepository
     xml: str
+    is_listed: bool
 
 
 class View:
     """A set of skills, with everything that is derived from it built once."""
 
-    def __init__(self, entries: dict[str, Entry]) -> None:
+    def __init__(self, entries: dict[str, Entry], budget: Budget) -> None:
         self.entries = entries
         self._by_id = {entry.summary.skill_id: entry for entry in entries.values()}
-        listed = {id: entry for id, entry in self._by_id.items() if entry.summary.model_invocable}
-        self.listed_ids = list(listed)
-        self.catalogue = render_catalogue(self.listed_ids, [entry.xml for entry in listed.values()])
+        self.listed = {id: entry for id, entry in self._by_id.items() if entry.is_listed}
+        self.pinned: list[Entry] = []
+        self.unfit_pins: list[Entry] = []
+        xml = [entry.xml for entry in self.listed.values()]
+        self.is_whole = sum(map(len, xml)) <= budget.chars
+        if self.is_whole:
+            self.catalogue = render_catalogue(list(self.listed), xml)
+            self.is_whole = len(self.catalogue) <= budget.chars
+        if not self.is_whole:
+            self._pin(budget)
+            self.catalogue = render_search_usage([entry.xml for entry in self.pinned])
+        self.room = budget.chars - len(self.catalogue)
         self._system: tuple[Message | None, Message] | None = None
         self._load_tool: Tool | None = None
 
@@ -48,8 +65,16 @@ class View:
 
     def load_tool(self, plain: Tool) -> Tool:
         if self._load_tool is None:
-            self._load_tool = with_skill_ids(plain, self.listed_ids)
+            self._load_tool = with_skill_ids(plain, list(self.listed))
         return self._load_tool
+
+    def _pin(self, budget: Budget) -> None:
+        room = budget.chars * _PINNED_SHARE - len(render_search_usage([""]))
+        for entry in dict.fromkeys(map(self.find, budget.pinned)):
+            if entry and entry.is_listed:
+                fits = len(entry.xml) < room
+                room -= len(entry.xml) + 1 if fits else 0
+                (self.pinned if fits else self.unfit_pins).append(entry)
 
 
 def with_skill_ids(load_tool: Tool, ids: list[str]) -> Tool:
@@ -60,7 +85,7 @@ def with_skill_ids(load_tool: Tool, ids: list[str]) -> Tool:
 
 
 class Snapshot:
-    def __init__(self, layers: Iterable[Iterable[Entry]]) -> None:
+    def __init__(self, layers: Iterable[Iterable[Entry]], budget: Budget) -> None:
         """A later layer overrides an earlier one."""
         entries: dict[str, Entry] = {}
         self.diagnostics: list[Diagnostic] = []
@@ -72,11 +97,13 @@ class Snapshot:
                     )
                     self.diagnostics.append(Diagnostic(cause))
                 entries[name] = entry
-        self.everything = View({name: entries[name] for name in sorted(entries)})
-        self.search_index = SearchIndex(
-            [entry.summary for entry in self.everything.entries.values()]
-        )
-        self._views: OrderedDict[tuple[str, ...], View] = OrderedDict()
+        self.everything = View({name: entries[name] for name in sorted(entries)}, budget)
+        for entry in self.everything.unfit_pins:
+            cause = f"{entry.summary.name} is pinned, but does not fit the catalogue's budget."
+            remedy = "It is found by search only. Pin fewer skills, or raise the budget."
+            self.diagnostics.append(Diagnostic(cause, remedy, severity="error"))
+        self._budget = budget
+        self._views: OrderedDict[Hashable, View] = OrderedDict()
 
     def keys_that_find(self, entry: Entry) -> list[str]:
         """Its id, and its name unless that is another skill's id."""
@@ -95,8 +122,15 @@ class Snapshot:
         entries = self.everything.entries
         if len(names) == len(entries):
             return self.everything
-        view = self._views.pop(names, None) or View({name: entries[name] for name in names})
-        self._views[names] = view
+        return self._cached_view(names, names)
+
+    def view_without(self, view: View, names: frozenset[str]) -> View:
+        return self._cached_view((view, names), (n for n in view.entries if n not in names))
+
+    def _cached_view(self, key: Hashable, names: Iterable[str]) -> View:
+        entries = self.everything.entries
+        view = self._views.pop(key, None) or View({n: entries[n] for n in names}, self._budget)
+        self._views[key] = view
         if len(self._views) > _MAX_CACHED_VIEWS:
             self._views.popitem(last=False)
         return view

@@ -19,7 +19,7 @@ def offered(agent):
 
 
 async def test_a_thousand_sessions_on_one_agent_never_see_each_other():
-    count, box, jitter = 1000, SkillBox(), random.Random(1)
+    count, box, jitter = 1000, SkillBox(catalogue_budget=200_000), random.Random(1)
     all_in_flight = asyncio.Barrier(count)
 
     async def whoami(context: ToolContext):

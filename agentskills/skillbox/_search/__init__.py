@@ -1,0 +1,1 @@
+"""Finding skills by their names and descriptions."""

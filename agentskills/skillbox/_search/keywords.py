@@ -1,0 +1,47 @@
+"""BM25. Importing this module and building an index block; scoring takes microseconds."""
+
+import logging
+import re
+from collections.abc import Sequence
+
+import bm25s
+import numpy as np
+import Stemmer
+from bm25s.stopwords import STOPWORDS_EN_PLUS
+from numpy.typing import NDArray
+
+logging.getLogger("bm25s").setLevel(logging.NOTSET)  # It sets itself to DEBUG.
+
+# Chinese, Japanese and Korean, which are indexed in overlapping pairs of characters.
+_UNSPACED = re.compile("[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]+")
+_WORD = re.compile(r"[^\W_]+")
+_FILLER = frozenset([*STOPWORDS_EN_PLUS, "could", "please", "want", "would"])
+
+
+class KeywordIndex:
+    def __init__(self, texts: Sequence[str]) -> None:
+        self._stemmer = Stemmer.Stemmer("english")
+        self._size = len(texts)
+        self._ids: dict[str, int] = {}
+        documents = [
+            [self._ids.setdefault(term, len(self._ids)) for term in self._terms(text)]
+            for text in texts
+        ]
+        self._bm25 = bm25s.BM25()
+        if self._ids:
+            self._bm25.index((documents, self._ids), create_empty_token=False, show_progress=False)
+
+    def scores(self, query: str) -> NDArray[np.float32]:
+        """One for each text; zero if it shares no word with the query."""
+        ids = sorted({self._ids[term] for term in self._terms(query) if term in self._ids})
+        scores = self._bm25.get_scores_from_ids(ids) if ids else np.zeros(self._size)
+        return np.asarray(scores, np.float32)
+
+    def _terms(self, text: str) -> list[str]:
+        words = _WORD.findall(_UNSPACED.sub(_in_pairs, text.casefold()))
+        return list(self._stemmer.stemWords([word for word in words if word not in _FILLER]))
+
+
+def _in_pairs(match: re.Match[str]) -> str:
+    run = match.group()
+    return f" {' '.join(run[i : i + 2] for i in range(max(1, len(run) - 1)))} "
