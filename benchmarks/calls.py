@@ -1,69 +1,49 @@
-"""CPU per call with an in-process model, and memory per call in flight.
+"""CPU for one call: with an in-process model, whole and streamed, and over SSE."""
 
-One call: 50 skills and 10 tools; the model loads a skill, calls a tool and answers in 200 chunks.
-"""
+from contextlib import ExitStack
+from functools import partial
+from statistics import median
 
-import asyncio
-import statistics
-import time
-import tracemalloc
+from benchmarks.harness import ROUND_SECONDS, interleave, worker
+from benchmarks.report import Outcome, Target, against_best, spread
+from benchmarks.roster import US_ON_LITELLM
 
-from agentskills import AgentSkill, ReActAgent, SkillBox, Tool, Toolkit
-from agentskills.testing import ScriptedModel, load_skill, tool_call
-
-CALLS, ROUNDS, IN_FLIGHT = 300, 7, 1000
-TURNS = {2: load_skill("skill-7"), 4: tool_call("tool_0", city="Oslo"), 6: "word " * 199 + "end"}
+MODES = WHOLE, STREAMED, SSE = "In-process, whole", "In-process, streamed", "SSE"
 
 
-async def weather(city: str) -> str:
-    """Look up the weather."""
-    return f"Sunny in {city}."
+def run(bench):
+    with ExitStack() as workers:
+        trials = {}
+        for contender in bench.contenders:
+            orders = {SSE: workers.enter_context(worker(contender, bench.skills, bench.url))}
+            if contender.in_process:
+                local = workers.enter_context(worker(contender, bench.skills, None))
+                orders |= {WHOLE: local, STREAMED: local}
+            for mode, order in orders.items():
+                order("check", streamed=mode != WHOLE)
+                trials[mode, contender.name] = partial(
+                    order, "time", streamed=mode != WHOLE, seconds=ROUND_SECONDS
+                )
+        by_mode = {key: trials[key] for key in sorted(trials, key=lambda key: key[0])}
+        samples = interleave(by_mode, bench.rounds)
+
+    figures = {mode: {n: s for (m, n), s in samples.items() if m == mode} for mode in MODES}
+    rows = [["Contender", *MODES]] + [
+        [name, *(spread(each[name]) if name in each else "" for each in figures.values())]
+        for name in figures[SSE]
+    ]
+    return Outcome("CPU for a call, ms", rows, figures, _targets(figures))
 
 
-def build(respond):
-    box = SkillBox(Toolkit(Tool(weather, name=f"tool_{n}") for n in range(10)))
-    for n in range(50):
-        box.register_skill(AgentSkill(f"skill-{n}", "Does one thing well. " * 8, "A step. " * 250))
-    return ReActAgent(model=ScriptedModel(respond, record=False), skill_box=box)
-
-
-async def whole(agent):
-    assert (await agent.call("go")).text.endswith("end")
-
-
-async def streamed(agent):
-    async with agent.stream("go") as events:
-        assert len([event async for event in events]) > 200
-
-
-async def main():
-    agent = build(lambda request: TURNS[len(request.messages)])
-    for one_call in (whole, streamed):
-        rounds = []
-        for _ in range(ROUNDS):
-            started = time.process_time()
-            for _ in range(CALLS):
-                await one_call(agent)
-            rounds.append((time.process_time() - started) / CALLS * 1000)
-        spread = f"{min(rounds):.2f} to {max(rounds):.2f}"
-        print(f"{one_call.__name__}: {statistics.median(rounds):.2f} ms of CPU a call ({spread})")
-
-    gate = asyncio.Barrier(IN_FLIGHT + 1)
-
-    async def wait_before_answering(request):
-        if len(request.messages) == 6:
-            await gate.wait()
-        return TURNS[len(request.messages)]
-
-    agent = build(wait_before_answering)
-    tracemalloc.start()
-    calls = asyncio.gather(*(whole(agent) for _ in range(IN_FLIGHT)))
-    while gate.n_waiting < IN_FLIGHT:  # noqa: ASYNC110
-        await asyncio.sleep(0.01)
-    print(f"in flight: {tracemalloc.get_traced_memory()[0] / IN_FLIGHT / 1024:.1f} KiB a call")
-    tracemalloc.stop()
-    await gate.wait()
-    await calls
-
-
-asyncio.run(main())
+def _targets(figures):
+    whole, streamed, sse = ({n: median(s) for n, s in figures[mode].items()} for mode in MODES)
+    targets = [
+        *against_best("CPU in process, whole", whole, 1 / 10),
+        *against_best("CPU in process, streamed", streamed, 1 / 10),
+        *against_best("CPU over SSE", sse, 1 / 5),
+        *against_best("CPU over SSE", sse, 1.5, among=["aiohttp"]),
+    ]
+    if "litellm" in sse:
+        ratio = sse[US_ON_LITELLM] / sse["litellm"]
+        targets.append(Target("CPU with `LiteLLMModel`, against litellm", ratio, 1.1))
+    return targets

@@ -1,0 +1,98 @@
+"""The scripted OpenAI-compatible server. It runs in a process of its own, on loopback."""
+
+import json
+import socket
+import subprocess
+import sys
+from collections import deque
+from contextlib import contextmanager
+
+from benchmarks.roster import ROOT
+from benchmarks.scenario import CHUNKS, INPUT_TOKENS, LOADS, OUTPUT_TOKENS, WEATHER
+
+BRIEF = "brief"
+"""The model of this name answers at once, in one chunk."""
+
+
+@contextmanager
+def scripted_server():
+    """Yields the base URL. `GET {url}/seen` returns, and forgets, the last few requests."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        command = [sys.executable, "-m", "benchmarks.provider", str(listener.fileno())]
+        with subprocess.Popen(command, pass_fds=[listener.fileno()], cwd=ROOT) as server:
+            try:
+                yield f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
+            finally:
+                server.kill()
+
+
+def _stream(deltas, finish_reason):
+    """A response with every field that OpenAI sends."""
+
+    def event(choices, usage=None):
+        chunk = {
+            "id": f"chatcmpl-{hash(str(deltas[:1])) % 10**18:029}",
+            "object": "chat.completion.chunk",
+            "created": 1_790_000_000,
+            "model": "scripted",
+            "service_tier": "default",
+            "system_fingerprint": "fp_0123456789",
+            "choices": choices,
+            "usage": usage,
+        }
+        return f"data: {json.dumps(chunk, separators=(',', ':'))}\n\n"
+
+    def choice(delta, reason=None):
+        return event([{"index": 0, "delta": delta, "logprobs": None, "finish_reason": reason}])
+
+    usage = {
+        "prompt_tokens": INPUT_TOKENS,
+        "completion_tokens": OUTPUT_TOKENS,
+        "total_tokens": INPUT_TOKENS + OUTPUT_TOKENS,
+    }
+    opening = choice({"role": "assistant", "content": "", "refusal": None})
+    closing = [choice({}, finish_reason), event([], usage), "data: [DONE]\n\n"]
+    return "".join([opening, *map(choice, deltas), *closing]).encode()
+
+
+def _tool_stream(call):
+    named = {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": ""}}
+    # As many fragments for one contender's arguments as for another's.
+    cuts = [len(call.encoded) * n // 4 for n in range(5)]
+    fragments = [{"function": {"arguments": call.encoded[cuts[n] : cuts[n + 1]]}} for n in range(4)]
+    deltas = [{"tool_calls": [{"index": 0, **part}]} for part in (named, *fragments)]
+    return _stream(deltas, "tool_calls")
+
+
+def _serve(listener):
+    from aiohttp import web
+
+    loads = {name: _tool_stream(call) for name, call in LOADS.items()}
+    later = [_tool_stream(WEATHER), _stream([{"content": chunk} for chunk in CHUNKS], "stop")]
+    brief = _stream([{"content": "Done."}], "stop")
+    seen = deque(maxlen=4)
+
+    def response_to(body):
+        if body["model"] == BRIEF:
+            return brief
+        if results := sum(message["role"] == "tool" for message in body["messages"]):
+            return later[results - 1]
+        offered = {tool["function"]["name"] for tool in body["tools"]}
+        return next(stream for name, stream in loads.items() if name in offered)
+
+    async def complete(request):
+        seen.append(text := await request.text())
+        return web.Response(body=response_to(json.loads(text)), content_type="text/event-stream")
+
+    async def hand_over(request):
+        response = web.json_response(list(seen))
+        seen.clear()
+        return response
+
+    app = web.Application(client_max_size=64 * 2**20)
+    app.add_routes([web.post("/v1/chat/completions", complete), web.get("/v1/seen", hand_over)])
+    web.run_app(app, sock=listener, print=None, access_log=None)
+
+
+if __name__ == "__main__":
+    _serve(socket.socket(fileno=int(sys.argv[1])))

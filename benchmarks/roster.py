@@ -1,0 +1,75 @@
+"""Who takes part, and the environment that each one runs in."""
+
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+US, US_ON_LITELLM = "agentskills", "agentskills-litellm"
+_OPENAI = "openai==3.76.1"
+
+
+@dataclass(frozen=True)
+class Contender:
+    """One without `pins` runs in this environment, and so on the same versions as we do."""
+
+    name: str
+    module: str
+    pins: tuple[str, ...] = ()
+    in_process: bool = True
+    options: dict = field(default_factory=dict)
+
+    def python(self):
+        """Its interpreter, after installing what is missing."""
+        if not self.pins:
+            return sys.executable
+        home = ROOT / ".nox" / "peers" / self.name
+        python, stamp = home / "bin" / "python", home / "installed.txt"
+        wanted = "\n".join([sys.version, *self.pins])
+        if not (python.exists() and stamp.exists() and stamp.read_text() == wanted):
+            print(f"Installing {self.name}", file=sys.stderr)
+            shutil.rmtree(home, ignore_errors=True)
+            uv = [sys.executable, "-m", "uv", "--quiet"]
+            subprocess.run([*uv, "venv", "--python", sys.executable, home], check=True)
+            subprocess.run([*uv, "pip", "install", "--python", python, *self.pins], check=True)
+            stamp.write_text(wanted)
+        return str(python)
+
+
+def _entry(name, module, *pins, **rest):
+    return Contender(name, f"benchmarks.contenders.{module}", pins, **rest)
+
+
+CONTENDERS = {
+    contender.name: contender
+    for contender in (
+        _entry(US, "ours"),
+        _entry("agno", "agno", "agno==3.1.10", _OPENAI),
+        _entry("aiohttp", "bare_aiohttp", in_process=False),
+        _entry(US_ON_LITELLM, "ours", in_process=False, options={"litellm": True}),
+        _entry("litellm", "bare_litellm", in_process=False),
+    )
+}
+PEERS = [name for name, contender in CONTENDERS.items() if contender.pins]
+
+
+def quiet_environment():
+    """No keys, proxies or settings of the caller's; all telemetry and tracing off."""
+    return {
+        **{name: os.environ[name] for name in ("PATH", "HOME", "TMPDIR") if name in os.environ},
+        "AGNO_TELEMETRY": "false",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "DO_NOT_TRACK": "1",
+        "HF_HUB_OFFLINE": "1",
+        "LANGCHAIN_TRACING_V2": "false",
+        "LANGSMITH_TRACING": "false",
+        "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
+        "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+        "LITELLM_MODE": "PRODUCTION",  # Otherwise it reads a .env file.
+        "OPENAI_AGENTS_DISABLE_TRACING": "1",
+        "OTEL_SDK_DISABLED": "true",
+        "PYDANTIC_AI_NO_BANNER": "1",
+    }
