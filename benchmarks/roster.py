@@ -10,6 +10,12 @@ from pathlib import Path
 ROOT = Path(__file__).parent.parent
 US, US_ON_LITELLM = "agentskills", "agentskills-litellm"
 _OPENAI = "openai==3.76.1"
+_LANGCHAIN = (
+    "langchain==1.7.1",
+    "langchain-core==1.9.6",
+    "langchain-openai==1.8.11",
+    "langgraph==1.3.6",
+)
 
 
 @dataclass(frozen=True)
@@ -48,6 +54,11 @@ CONTENDERS = {
     for contender in (
         _entry(US, "ours"),
         _entry("agno", "agno", "agno==3.1.10", _OPENAI),
+        _entry("strands-agents", "strands", "strands-agents[openai]==1.70.0", _OPENAI),
+        _entry("openai-agents", "openai_agents", "openai-agents==0.28.0", _OPENAI),
+        _entry("pydantic-ai", "pydantic_ai", "pydantic-ai-slim[openai]==2.81.0", _OPENAI),
+        _entry("agentscope", "agentscope", "agentscope==2.0.11", _OPENAI),
+        _entry("langchain", "langchain", *_LANGCHAIN, _OPENAI),
         _entry("aiohttp", "bare_aiohttp", in_process=False),
         _entry(US_ON_LITELLM, "ours", in_process=False, options={"litellm": True}),
         _entry("litellm", "bare_litellm", in_process=False),

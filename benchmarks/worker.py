@@ -54,6 +54,7 @@ class Orders:
 
     async def time(self, streamed, seconds):
         """The milliseconds of CPU, in all threads, for each of as many calls as fit."""
+        await self._checked_call(streamed)  # Reopens a connection that expired during the wait.
         calls, started, deadline = 0, time.process_time(), time.monotonic() + seconds
         while calls < 3 or time.monotonic() < deadline:
             await self._checked_call(streamed)
