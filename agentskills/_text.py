@@ -3,6 +3,10 @@
 from collections.abc import Collection
 from itertools import islice
 
+from pydantic_core import ValidationError
+
+_MAX_PROBLEMS_SHOWN = 10
+
 
 class ClippedText:
     """Collects any amount of text in bounded memory, keeping its head and its tail."""
@@ -38,3 +42,11 @@ def listing(names: Collection[str], limit: int = 50) -> str:
     """`a, b, c`, and a count of the rest past `limit`."""
     shown = ", ".join(islice(names, limit)) or "none"
     return shown if len(names) <= limit else f"{shown} and {len(names) - limit:,} more"
+
+
+def validation_problems(error: ValidationError, whole: str) -> str:
+    """`field: what is wrong; …`, with `whole` for a problem that is in no one field."""
+    return "; ".join(
+        f"{'.'.join(map(str, problem['loc'])) or whole}: {problem['msg']}"
+        for problem in error.errors(include_url=False)[:_MAX_PROBLEMS_SHOWN]
+    )

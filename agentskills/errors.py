@@ -8,6 +8,7 @@ AgentSkillsError
 ├── SessionStoreError
 ├── ApprovalError
 ├── HookError
+├── OutputError
 ├── ToolError
 │   └── WorkspaceError
 ├── ModelError
@@ -63,6 +64,10 @@ class ApprovalError(AgentSkillsError):
 
 class HookError(AgentSkillsError):
     """A hook raised an exception, which is this error's `__cause__`."""
+
+
+class OutputError(AgentSkillsError):
+    """The call gave no valid object of the type that `output=` asked for."""
 
 
 class ToolError(AgentSkillsError):

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "ActingChunkEvent",
+    "CompactionEvent",
     "ErrorEvent",
     "Event",
     "PostActingEvent",
@@ -139,7 +140,7 @@ class PostActingEvent(Event):
 
 @dataclass(slots=True)
 class PostCallEvent(Event):
-    """The call has its answer. Writable: `message`, in the reply and the history alike."""
+    """The call has its answer. Writable: `stop_reason`, and `message`, which is then stored."""
 
     message: Message
     usage: Usage
@@ -170,10 +171,22 @@ class SubAgentEvent(Event):
     """An `event` of the agent that runs as `tool_call`, after that agent's own hooks.
 
     What is writable in `event` is writable here, so a guard can deny a sub-agent's tool call.
+    `depth` is above 1 for a sub-agent's own sub-agents; `event` is never a `SubAgentEvent`.
     """
 
     tool_call: ToolUseBlock
     event: Event
+    agent_name: str
+    depth: int = 1
+
+
+@dataclass(slots=True)
+class CompactionEvent(Event):
+    """Requests were made shorter, by estimated sizes. `summary` is None if none was written."""
+
+    tokens_before: int
+    tokens_after: int
+    summary: str | None
 
 
 @dataclass(slots=True)

@@ -24,7 +24,13 @@ __all__ = [
 
 Role: TypeAlias = Literal["system", "user", "assistant", "tool"]
 StopReason: TypeAlias = Literal[
-    "completed", "max_iters", "max_tokens", "content_filter", "stopped", "awaiting_approval"
+    "completed",
+    "max_iters",
+    "max_tokens",
+    "content_filter",
+    "stopped",
+    "awaiting_approval",
+    "over_budget",
 ]
 
 
@@ -190,6 +196,13 @@ class Usage:
             self.input_tokens + other.input_tokens,
             self.output_tokens + other.output_tokens,
             self.cached_tokens + other.cached_tokens,
+        )
+
+    def __sub__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input_tokens - other.input_tokens,
+            self.output_tokens - other.output_tokens,
+            self.cached_tokens - other.cached_tokens,
         )
 
 

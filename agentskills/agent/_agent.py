@@ -1,11 +1,13 @@
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from agentskills.agent._call import Call, as_messages
 from agentskills.agent._loop import LoopParts
-from agentskills.agent._reply import Reply
+from agentskills.agent._output import Expectation, ask_for_output, output_type
+from agentskills.agent._reply import Output, Reply
 from agentskills.agent._stream import EventStream
+from agentskills.agent._sub_agent import delegate_to
 from agentskills.bus import EventBus, Plugin
 from agentskills.errors import ConfigurationError
 from agentskills.events import Event, PreActingEvent, PreReasoningEvent
@@ -13,8 +15,12 @@ from agentskills.messages import Message
 from agentskills.models import ChatModel, LiteLLMModel
 from agentskills.sessions import Session, SessionStore
 from agentskills.skillbox import SkillBox, SkillHook
-from agentskills.tools import Toolkit
+from agentskills.tools import Tool, Toolkit
 
+if TYPE_CHECKING:
+    from typing_extensions import TypeForm
+
+_AFTER_TOOLS_ARE_CHOSEN = 9000
 _AFTER_ALL_HOOKS = 1_000_000
 
 
@@ -29,6 +35,7 @@ class ReActAgent:
         skill_box: The skills that the model may load.
         hooks: Plugins: objects with `register(bus)`.
         max_iters: The rounds of tool calls after which the model must answer.
+        output_retries: How often the model is asked again for an answer that fits `output=`.
         store: Keeps the sessions of calls that give a `session_id`.
     """
 
@@ -42,10 +49,13 @@ class ReActAgent:
         skill_box: SkillBox | None = None,
         hooks: Iterable[Plugin] = (),
         max_iters: int = 20,
+        output_retries: int = 2,
         store: SessionStore | None = None,
     ) -> None:
         if max_iters < 1:
             raise ConfigurationError(f"max_iters must be at least 1, not {max_iters}.")
+        if output_retries < 0:
+            raise ConfigurationError(f"output_retries must be 0 or more, not {output_retries}.")
         if not isinstance(model, ChatModel | str):
             raise ConfigurationError(f"model is a ChatModel or a litellm name, not {model!r}.")
         if not isinstance(toolkit, Toolkit | None):
@@ -65,6 +75,10 @@ class ReActAgent:
             system=(Message("system", system_prompt),) if system_prompt else (),
             max_iters=max_iters,
         )
+        if self.toolkit not in self._plugins:
+            self._plugins.insert(0, self.toolkit)
+        self._output_retries = output_retries
+        self.bus.subscribe(PreReasoningEvent, ask_for_output, _AFTER_TOOLS_ARE_CHOSEN)
         self._entered: AsyncExitStack | None = None
         self._store: SessionStore | None = None
         if store:
@@ -110,7 +124,8 @@ class ReActAgent:
         skills: Iterable[str] = (),
         deps: object = None,
         decisions: Mapping[str, bool] | None = None,
-    ) -> Reply:
+        output: "TypeForm[Output] | None" = None,
+    ) -> Reply[Output]:
         """Answer a message, or go on after decisions on approvals.
 
         Args:
@@ -121,8 +136,11 @@ class ReActAgent:
             skills: Names or ids of skills to load before the model is asked.
             deps: Your own object for this call's tools (`context.deps`) and hooks.
             decisions: Instead of `message`: True or False for the id of each pending request.
+            output: A type, such as a pydantic model, for `reply.output` to have.
         """
-        call, fresh = self._prepare(message, session, session_id, user_id, skills, deps, decisions)
+        call, fresh = self._prepare(
+            message, session, session_id, user_id, skills, deps, decisions, output
+        )
         async with fresh or nullcontext():
             return await call.run()
 
@@ -136,11 +154,29 @@ class ReActAgent:
         skills: Iterable[str] = (),
         deps: object = None,
         decisions: Mapping[str, bool] | None = None,
-    ) -> EventStream:
+        output: "TypeForm[Output] | None" = None,
+    ) -> EventStream[Output]:
         """Like `call`, but yields the call's events: `async with agent.stream(...) as events`."""
         return EventStream(
-            *self._prepare(message, session, session_id, user_id, skills, deps, decisions)
+            *self._prepare(message, session, session_id, user_id, skills, deps, decisions, output)
         )
+
+    def as_tool(
+        self, name: str | None = None, *, description: str, timeout: float | None = None
+    ) -> Tool:
+        """A tool that hands a task to this agent, in a fresh session of the caller's user.
+
+        Args:
+            name: Defaults to the agent's.
+            description: Tells the calling model what to use it for.
+            timeout: Seconds. Defaults to the calling toolkit's.
+        """
+
+        def prepare(task: str, session: Session, deps: object) -> Call:
+            return self._prepare(task, session, None, None, (), deps, None, None)[0]
+
+        delegate = delegate_to(self.name, prepare)
+        return Tool(delegate, name=name or self.name, description=description, timeout=timeout)
 
     async def __aenter__(self) -> Self:
         if self._entered is not None:
@@ -182,6 +218,7 @@ class ReActAgent:
         skills: Iterable[str],
         deps: object,
         decisions: Mapping[str, bool] | None,
+        output: object,
     ) -> tuple[Call, Session | None]:
         """The call, and its session if that was made for it alone."""
         preload = [skills] if isinstance(skills, str) else list(skills)
@@ -194,6 +231,9 @@ class ReActAgent:
         if session and (session_id, user_id) != (None, None):
             raise ConfigurationError("A call takes a session, or a session_id and a user_id.")
         messages = as_messages(message) if decisions is None else []
+        expected = (
+            None if output is None else Expectation(output_type(output), self._output_retries)
+        )
 
         held: AbstractAsyncContextManager[Session]
         fresh = None
@@ -203,7 +243,7 @@ class ReActAgent:
             held = self._store.open(session_id, user_id)
         else:
             raise ConfigurationError("session_id= needs an agent with a store.")
-        return Call(self._parts, held, messages, preload, deps, decisions), fresh
+        return Call(self._parts, held, messages, preload, deps, decisions, expected), fresh
 
 
 async def _save_session(event: Event) -> None:

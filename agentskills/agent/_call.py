@@ -3,13 +3,14 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from agentskills.agent._loop import Loop, LoopParts
+from agentskills.agent._output import Expectation
 from agentskills.agent._reply import Reply
-from agentskills.errors import ConfigurationError
-from agentskills.events import Event
+from agentskills.errors import ConfigurationError, OutputError
+from agentskills.events import Event, PreCallEvent
 from agentskills.messages import Message
 from agentskills.sessions import Session
 
@@ -22,22 +23,37 @@ class Call:
     skills: list[str]
     deps: object
     decisions: Mapping[str, bool] | None
+    expectation: Expectation | None
 
     async def run(
         self,
         stream: Callable[[Event], Awaitable[object] | None] | None = None,
         reader: asyncio.Task[Any] | None = None,
-    ) -> Reply:
+    ) -> Reply[Any]:
         async with self.session as session:
             session._begin_call(self.deps)
             try:
                 loop = Loop(self.parts, session, self.decisions, reader)
                 if stream:
                     self.parts.bus._streams[session] = stream
-                return await loop.run(self.messages, self.skills)
+                session.call_state[Expectation] = self.expectation
+                resuming, name = self.decisions is not None, self.parts.name
+                start = PreCallEvent(session, self.messages, self.skills, resuming, name)
+                reply = await loop.run(start)
             finally:
                 self.parts.bus._streams.pop(session, None)
                 session._end_call()
+        return _with_output(reply, self.expectation) if self.expectation else reply
+
+
+def _with_output(reply: Reply, expectation: Expectation) -> Reply[Any]:
+    """From the text as the hooks left it, so that what they redact stays out of the object too."""
+    if reply.stop_reason in ("stopped", "awaiting_approval"):
+        return replace(reply, _typed="the model gave no answer")
+    try:
+        return replace(reply, _typed=(expectation.type.parse(reply.text),))
+    except OutputError as error:
+        return replace(reply, _typed=str(error))
 
 
 def as_messages(message: str | Message | Sequence[Message] | None) -> list[Message]:

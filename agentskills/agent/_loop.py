@@ -25,7 +25,6 @@ from agentskills.messages import (
     StopReason,
     TextBlock,
     ToolUseBlock,
-    Usage,
     _require_messages,
 )
 from agentskills.models import ChatModel, ModelRequest
@@ -63,12 +62,9 @@ class Loop:
         self._decisions = None if answers is None else match_decisions(session, answers)
         self._reader = reader  # The task that entered the stream, if there is one.
         self._added: list[Message] = []
-        self._usage = Usage()
+        self._earlier_usage = session.usage
 
-    async def run(self, messages: list[Message], skills: list[str]) -> Reply:
-        start = PreCallEvent(
-            self._session, messages, skills, self._decisions is not None, self._parts.name
-        )
+    async def run(self, start: PreCallEvent) -> Reply:
         try:
             try:
                 await announce(self._parts.bus, start)
@@ -116,7 +112,6 @@ class Loop:
             ModelRequest(asked.messages, asked.tools, asked.settings),
             self._publish_chunk if listening else None,
         )
-        self._usage += response.usage
         session.usage += response.usage
 
         message = Message("assistant", response.content, name=parts.name)
@@ -146,14 +141,13 @@ class Loop:
         await self._parts.bus.publish(ReasoningChunkEvent(self._session, text, thinking))
 
     async def _finish(self, answer: Message, reason: StopReason) -> Reply:
-        end = await self._parts.bus.publish(
-            PostCallEvent(self._session, answer, self._usage, reason)
-        )
+        usage = self._session.usage - self._earlier_usage
+        end = await self._parts.bus.publish(PostCallEvent(self._session, answer, usage, reason))
         # A call that was stopped before its input was stored leaves no trace.
         if reason != "awaiting_approval" and (self._added or reason != "stopped"):
             self._store(end.message)
         return Reply(
-            end.message, tuple(self._added), self._usage, reason, tuple(self._session.pending)
+            end.message, tuple(self._added), usage, end.stop_reason, tuple(self._session.pending)
         )
 
     def _store(self, *messages: Message) -> None:

@@ -1,17 +1,23 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any, Generic, cast
 
+from typing_extensions import TypeVar
+
+from agentskills.errors import OutputError
 from agentskills.messages import Message, StopReason, Usage
 from agentskills.sessions import ApprovalRequest
 
+Output = TypeVar("Output", default=str, covariant=True)
+
 
 @dataclass(frozen=True, slots=True)
-class Reply:
+class Reply(Generic[Output]):
     """The outcome of one call.
 
     Attributes:
         message: The answer.
         messages: All that the call added to the history, from the input to the answer.
-        usage: The tokens of all the call's requests.
+        usage: The tokens of all the call's requests, with those of sub-agents and summaries.
         pending: What awaits a decision, if the stop reason is "awaiting_approval".
     """
 
@@ -20,10 +26,23 @@ class Reply:
     usage: Usage
     stop_reason: StopReason
     pending: tuple[ApprovalRequest, ...] = ()
+    _typed: tuple[Any] | str | None = field(default=None, repr=False)  # A value, or why not.
 
     @property
     def text(self) -> str:
         return self.message.text
+
+    @property
+    def output(self) -> Output:
+        """The validated object that `output=` asked for, or else the text.
+
+        Raises `OutputError` if the call ended without one, as when a hook stopped it.
+        """
+        if isinstance(self._typed, str):
+            raise OutputError(
+                f"The call ended as {self.stop_reason!r} without valid output: {self._typed}"
+            )
+        return cast(Output, self._typed[0] if self._typed else self.text)
 
     def __str__(self) -> str:
         return self.text

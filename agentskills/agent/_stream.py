@@ -1,13 +1,20 @@
 import asyncio
 from collections import deque
 from collections.abc import Awaitable
-from typing import Self
+from typing import Generic, Self
 
 from agentskills._concurrency import cancel_and_join
 from agentskills.agent._call import Call
-from agentskills.agent._reply import Reply
+from agentskills.agent._reply import Output, Reply
 from agentskills.errors import ConfigurationError
-from agentskills.events import ErrorEvent, Event, PostActingEvent, PostCallEvent, PreEvent
+from agentskills.events import (
+    ErrorEvent,
+    Event,
+    PostActingEvent,
+    PostCallEvent,
+    PreEvent,
+    SubAgentEvent,
+)
 from agentskills.sessions import Session
 
 _MAX_BUFFERED = 64
@@ -15,7 +22,7 @@ _MAX_BUFFERED = 64
 _NEVER_WAITED_ON = (PostActingEvent, PostCallEvent, ErrorEvent)
 
 
-class EventStream:
+class EventStream(Generic[Output]):
     """The events of one call. Enter it with `async with`; leaving early cancels the call.
 
     The call waits at each pre-event until the reader asks for the next one, so a reader who leaves
@@ -25,14 +32,14 @@ class EventStream:
     def __init__(self, call: Call, own_session: Session | None) -> None:
         self._call = call
         self._own_session = own_session
-        self._task: asyncio.Task[Reply] | None = None
+        self._task: asyncio.Task[Reply[Output]] | None = None
         self._reader: asyncio.Task[object] | None = None
         self._buffer: deque[Event] = deque()
         self._readable = asyncio.Event()
         self._drained = asyncio.Event()
 
     @property
-    def reply(self) -> Reply:
+    def reply(self) -> Reply[Output]:
         """The outcome, once the events have been read to their end."""
         if self._task is None or not self._task.done() or self._task.cancelled():
             raise ConfigurationError("There is no reply until the stream has been read to its end.")
@@ -81,6 +88,7 @@ class EventStream:
     def _put(self, event: Event) -> Awaitable[object] | None:
         self._buffer.append(event)
         self._readable.set()
+        event = event.event if isinstance(event, SubAgentEvent) else event
         full = len(self._buffer) >= _MAX_BUFFERED and not isinstance(event, _NEVER_WAITED_ON)
         # A reader who publishes events of its own cannot wait for itself.
         if (full or isinstance(event, PreEvent)) and asyncio.current_task() is not self._reader:

@@ -18,7 +18,7 @@ from agentskills.cli._terminal import confirm, note
 from agentskills.errors import ConfigurationError, MissingExtraError, SandboxUnavailableError
 from agentskills.execution import Approval, ShellCommandTool
 from agentskills.execution.sandbox import find_sandbox
-from agentskills.hooks import ApprovalHook
+from agentskills.hooks import ApprovalHook, CompactionHook
 from agentskills.models import (
     ChatModel,
     Embedder,
@@ -37,6 +37,8 @@ from agentskills.sessions import (
 )
 from agentskills.skillbox import SkillBox
 
+_EMBEDDED_WINDOW, _HOSTED_WINDOW = 8192, 128_000
+
 
 def build_agent(
     options: AgentOptions,
@@ -46,21 +48,25 @@ def build_agent(
     approvals: ApprovalHook | None = None,
 ) -> ReActAgent:
     """With `approvals` it is for a server; without, a person at this terminal decides."""
+    model = _model(options)
+    is_embedded = isinstance(model, LocalModel)
+    window = options.context_window or (_EMBEDDED_WINDOW if is_embedded else _HOSTED_WINDOW)
     # At a prompt the loop stands still, so `chat` refreshes before each turn instead of watching.
     box = SkillBox(
         repositories=_repositories(options.skills),
         activation=activation,
         watch=bool(approvals),
         embedder=embedder(options.embedder),
+        catalogue_budget=min(window, 32_000),  # In characters, so a third of the window at most.
     )
     for reference in options.tools or _from_environment("AGENTSKILLS_TOOLS"):
         add_tools(box, resolve(reference))
     references = options.hooks or _from_environment("AGENTSKILLS_HOOK")
     plugins = [*map(as_plugin, map(resolve, references)), *filter(None, [approvals])]
-    model = _model(options.model, options.base_url)
+    plugins.append(CompactionHook(window))
     ask = _ask if sys.stdin.isatty() and not approvals else None
     # Each further tool slows the embedded model down and misleads it.
-    _enable_execution(box, options, ask, file_tools=not isinstance(model, LocalModel))
+    _enable_execution(box, options, ask, file_tools=not is_embedded)
     try:
         return ReActAgent(
             model=model, skill_box=box, hooks=plugins, max_iters=options.max_iters, store=store
@@ -104,7 +110,9 @@ def _repositories(given: list[str] | None) -> list[AgentSkillRepository]:
     return [open_repository(address) for address in given if address]
 
 
-def _model(name: str | None, base_url: str | None) -> ChatModel:
+def _model(options: AgentOptions) -> ChatModel:
+    name, base_url = options.model, options.base_url
+    embedded_window = options.context_window or _EMBEDDED_WINDOW
     key = os.environ.get("AGENTSKILLS_API_KEY")
     if base_url:
         if not name:
@@ -118,9 +126,9 @@ def _model(name: str | None, base_url: str | None) -> ChatModel:
             "Using the embedded model. It is small, slow and often wrong: for real work, pass "
             "--model provider/model, or --base-url with --model."
         )
-        return LocalModel()
+        return LocalModel(context_size=embedded_window)
     if name.startswith("local:") or name.lower().endswith(".gguf"):
-        return LocalModel(name.removeprefix("local:"))
+        return LocalModel(name.removeprefix("local:"), context_size=embedded_window)
     return LiteLLMModel(name, api_key=key)
 
 

@@ -118,6 +118,7 @@ class AgentOptions:
     install_from_skills: InstallFromSkills = False
     max_iters: MaxIters = 20
     embedder: Embedder = None
+    context_window: ContextWindow = None
 
 
 def with_agent_options(verb: Callable[..., None]) -> Callable[..., None]:

@@ -19,7 +19,11 @@ from agentskills.server._service import Service
 from agentskills.server._sse import CallResponse, Events
 from agentskills.sessions import Session
 
-_FINISH_REASONS = {"max_tokens": "length", "content_filter": "content_filter"}
+_FINISH_REASONS = {
+    "max_tokens": "length",
+    "over_budget": "length",
+    "content_filter": "content_filter",
+}
 _MAX_DECLINES = 2
 _NEEDS_APPROVAL = "This needs a person's approval, which cannot be given through this API."
 

@@ -1,7 +1,8 @@
 """The stored form of a session: a list of JSON records, each of which is only ever appended.
 
 A record says how many messages to `keep`, adds `messages` after them, and replaces the `state`.
-Any change to this form needs a new `FORMAT`, and must still read tests/sessions/format-*.jsonl.
+A change that older code would misread needs a new `FORMAT`. tests/sessions/format-*.jsonl must
+always be read.
 """
 
 import json
@@ -81,6 +82,7 @@ class Journal:
             session.active_tool_groups = set(state["tool_groups"])
             session.pending = [ApprovalRequest(**request) for request in state["pending"]]
             session._paused_tools = state["paused_tools"]
+            session.plugin_state = state.get("plugins", {})
         except (LookupError, TypeError, ValueError) as error:
             cause = f"Record {self.length} of session {session.id} is damaged: {error!r}"
             raise SessionStoreError(cause) from error
@@ -98,7 +100,7 @@ def _state_of(session: Session) -> str:
         "pending": [asdict(request) for request in session.pending],
         "paused_tools": session._paused_tools,
     }
-    return json.dumps(state)
+    return json.dumps({**state, "plugins": session.plugin_state} if session.plugin_state else state)
 
 
 def _encode_message(message: Message) -> dict[str, Any]:

@@ -33,6 +33,7 @@ class Session:
         pending: The requests that await a decision. A new message withdraws them.
         deps: What the running call was given as `deps`; None between calls.
         call_state: Plugins' notes on the running call, each under a key of its own.
+        plugin_state: Plugins' notes that last, and are stored with the session: JSON values only.
     """
 
     def __init__(
@@ -55,6 +56,7 @@ class Session:
         self.pending: list[ApprovalRequest] = []
         self.deps: Any = None
         self.call_state: dict[object, Any] = {}
+        self.plugin_state: dict[str, Any] = {}
         self._paused_tools: list[str] = []  # What was offered in the step that `pending` holds.
         self._is_stored = False
         self._save: Callable[[], Awaitable[None]] | None = None  # Set while a store has it claimed.

@@ -1,0 +1,140 @@
+"""Typed output: the model answers by calling a tool whose parameters are the type's schema."""
+
+import functools
+import json
+import re
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+
+from agentskills._text import validation_problems
+from agentskills.errors import ConfigurationError, OutputError
+from agentskills.events import PreReasoningEvent
+from agentskills.messages import Message, TextBlock, ToolUseBlock, Usage
+from agentskills.models import DeltaHandler, ModelRequest, ModelResponse
+from agentskills.models._wrapper import ModelWrapper
+from agentskills.sessions import Session
+from agentskills.tools import Tool
+
+OUTPUT_TOOL = "final_answer"
+_DESCRIPTION = (
+    "Give your final answer. Always answer with this, by itself, and never in plain text."
+)
+_FORCED = {"type": "function", "function": {"name": OUTPUT_TOOL}}
+_FENCED = re.compile(r"\A```(?:json)?\s*(.*?)\s*```\Z", re.DOTALL)
+
+
+class OutputType:
+    def __init__(self, wanted: Any) -> None:
+        try:
+            self._adapter: TypeAdapter[Any] = TypeAdapter(wanted)
+            schema = self._adapter.json_schema()
+        except PydanticUserError as error:
+            cause = str(error).splitlines()[0]
+            raise ConfigurationError(f"output= takes a type with a JSON schema: {cause}") from None
+        # A tool's parameters must be an object with named fields.
+        self._is_wrapped = "properties" not in schema
+        if self._is_wrapped:
+            shared = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}
+            schema = {"type": "object", "properties": {"value": schema}, "required": ["value"]}
+            schema |= shared
+        tool = Tool(lambda: None, name=OUTPUT_TOOL, description=_DESCRIPTION)
+        self.tool = tool.with_parameters(schema)
+
+    def json_in(self, call: ToolUseBlock) -> str:
+        value = call.arguments.get("value", call.arguments) if self._is_wrapped else call.arguments
+        return json.dumps(value, ensure_ascii=False)
+
+    def parse(self, text: str) -> Any:
+        try:
+            return self._adapter.validate_json(text)
+        except ValidationError as error:
+            raise OutputError(validation_problems(error, "answer")) from None
+
+
+def output_type(wanted: Any) -> OutputType:
+    try:
+        hash(wanted)
+    except TypeError:
+        raise ConfigurationError(f"output= takes a type, not {wanted!r}.") from None
+    return _cached_output_type(wanted)
+
+
+_cached_output_type = functools.lru_cache(maxsize=256)(OutputType)
+
+
+@dataclass(frozen=True, slots=True)
+class Expectation:
+    """What one call wants. It is in `call_state` under this class."""
+
+    type: OutputType
+    retries: int
+
+
+def ask_for_output(event: PreReasoningEvent) -> None:
+    if expectation := event.session.call_state.get(Expectation):
+        if any(tool.name == OUTPUT_TOOL for tool in event.tools):
+            raise ConfigurationError(f"output= needs the name {OUTPUT_TOOL}; rename that tool.")
+        if event.settings.get("tool_choice") == "none":  # It must answer now, and this is how.
+            del event.settings["tool_choice"]
+            event.tools = []
+        event.tools.append(expectation.type.tool)
+        event.model = _Insisting(event, expectation)
+
+
+class _Insisting(ModelWrapper):
+    """Responds with other tools' calls or with valid JSON. Failed tries are not stored."""
+
+    def __init__(self, event: PreReasoningEvent, expectation: Expectation) -> None:
+        super().__init__(event.model)
+        self._session: Session = event.session
+        self._type, self._retries = expectation.type, expectation.retries
+
+    async def generate(
+        self, request: ModelRequest, on_delta: DeltaHandler | None = None
+    ) -> ModelResponse:
+        if self._type.tool not in request.tools:  # Another plugin's own request.
+            return await self.inner.generate(request, on_delta)
+        usage, asking = Usage(), request
+        try:
+            for tries_left in range(self._retries, -1, -1):
+                response = await self.inner.generate(asking, on_delta)
+                usage += response.usage
+                outcome = self._judge(response, may_act=len(asking.tools) > 1)
+                if isinstance(outcome, ModelResponse):
+                    return replace(outcome, usage=usage)
+                text, problem = outcome
+                asking = self._again(request, text, problem, force=tries_left == 1)
+            raise OutputError(f"The model gave no valid answer. Its last try: {problem}")
+        except BaseException:
+            self._session.usage += usage
+            raise
+
+    def _judge(self, response: ModelResponse, *, may_act: bool) -> ModelResponse | tuple[str, str]:
+        """The response to go on with; or the model's answer and what is wrong with it."""
+        if response.stop_reason == "content_filter":
+            return response
+        message = Message("assistant", response.content)
+        answers = [call for call in message.tool_calls if call.name == OUTPUT_TOOL]
+        if may_act and len(answers) < len(message.tool_calls):  # It has not seen their results.
+            return replace(response, content=[b for b in message.content if b not in answers])
+        text = (
+            self._type.json_in(answers[0]) if answers else _FENCED.sub(r"\1", message.text.strip())
+        )
+        if answers and answers[0].error:
+            return "", answers[0].error
+        try:
+            self._type.parse(text)
+        except OutputError as error:
+            return text, str(error) if answers else f"It did not come through {OUTPUT_TOOL}."
+        return ModelResponse([TextBlock(text)])
+
+    def _again(
+        self, request: ModelRequest, text: str, problem: str, *, force: bool
+    ) -> ModelRequest:
+        complaint = f"That answer is not valid. {problem}\nCall {OUTPUT_TOOL} with a valid one."
+        messages = [*request.messages, Message("assistant", text), Message("user", complaint)]
+        # Only as a last resort, since providers refuse it while a model is set to think.
+        settings = {**request.settings, "tool_choice": _FORCED if force else None}
+        return ModelRequest(messages, [self._type.tool], settings)
