@@ -124,7 +124,7 @@ class ReActAgent:
         skills: Iterable[str] = (),
         deps: object = None,
         decisions: Mapping[str, bool] | None = None,
-        output: "TypeForm[Output] | None" = None,
+        output: "TypeForm[Output]" = str,  # type: ignore[assignment]
     ) -> Reply[Output]:
         """Answer a message, or go on after decisions on approvals.
 
@@ -154,7 +154,7 @@ class ReActAgent:
         skills: Iterable[str] = (),
         deps: object = None,
         decisions: Mapping[str, bool] | None = None,
-        output: "TypeForm[Output] | None" = None,
+        output: "TypeForm[Output]" = str,  # type: ignore[assignment]
     ) -> EventStream[Output]:
         """Like `call`, but yields the call's events: `async with agent.stream(...) as events`."""
         return EventStream(
@@ -231,9 +231,8 @@ class ReActAgent:
         if session and (session_id, user_id) != (None, None):
             raise ConfigurationError("A call takes a session, or a session_id and a user_id.")
         messages = as_messages(message) if decisions is None else []
-        expected = (
-            None if output is None else Expectation(output_type(output), self._output_retries)
-        )
+        is_text = output is str or output is None
+        expected = None if is_text else Expectation(output_type(output), self._output_retries)
 
         held: AbstractAsyncContextManager[Session]
         fresh = None
