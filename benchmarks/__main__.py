@@ -10,14 +10,14 @@ import time
 from dataclasses import asdict
 from pathlib import Path
 
-from benchmarks.harness import Bench, ContenderError
+from benchmarks.harness import Bench
 from benchmarks.provider import scripted_server
 from benchmarks.report import markdown, verdicts
 from benchmarks.roster import CONTENDERS, ROOT, US, US_ON_LITELLM
-from benchmarks.scenario import write_skills
+from benchmarks.scenario import FailedCheckError, write_skills
 
 SIDE_BY_SIDE = ["calls", "memory", "imports"]
-PARTS = [*SIDE_BY_SIDE]
+PARTS = [*SIDE_BY_SIDE, "history", "refresh", "catalogue", "indexing", "sandbox_start", "serving"]
 SCRIPTS = ["whole_tasks", "search_quality"]
 RIVALS = [name for name in CONTENDERS if name not in (US, US_ON_LITELLM)]
 
@@ -32,14 +32,14 @@ def parse(arguments):
     add("parts", nargs="*", metavar="NAME", help=f"of {', '.join(PARTS)}; all by default")
     add("--against", metavar="A,B", help=f"of {', '.join(RIVALS)}; all by default")
     add("--rounds", type=int, help="of each timing (9)")
-    add("--patience", type=float, metavar="SECONDS", help="to get 10,000 calls in flight (60)")
+    add("--patience", type=float, metavar="SECONDS", help="the limit of memory and serving (60)")
     add("--real-skills", type=Path, metavar="FOLDER", help="to fill the large catalogue from")
     add("--json", type=Path, metavar="FILE", help="write every sample there")
     add("--chart", type=Path, metavar="FILE", help="docs/benchmark.svg, if everything is run")
     add("--quick", action="store_true", help="side by side with aiohttp and agno, in a minute")
     parser.set_defaults(parts=PARTS, against=",".join(RIVALS), rounds=9, patience=60)
     if parser.parse_args(arguments).quick:
-        parser.set_defaults(parts=SIDE_BY_SIDE, against="aiohttp,agno", rounds=3, patience=10)
+        parser.set_defaults(parts=SIDE_BY_SIDE, against="aiohttp,agno", rounds=3, patience=12)
     options = parser.parse_args(arguments)
 
     options.against = list(filter(None, options.against.split(",")))
@@ -67,7 +67,7 @@ def measure(options):
         bench = Bench(
             contenders, options.rounds, options.patience, options.real_skills, scratch, skills, url
         )
-        for name in options.parts:
+        for name in dict.fromkeys(options.parts):
             started = time.monotonic()
             outcome = outcomes[name] = importlib.import_module(f"benchmarks.{name}").run(bench)
             print(f"{name} took {time.monotonic() - started:.0f} s", file=sys.stderr)
@@ -78,13 +78,17 @@ def measure(options):
 def run_parts(options):
     try:
         outcomes = measure(options)
-    except ContenderError as error:
-        sys.exit(str(error))
+    except FailedCheckError as error:
+        sys.exit(f"A check failed: {error}")
     if targets := [target for outcome in outcomes.values() for target in outcome.targets]:
         print(verdicts(targets), flush=True)
     if options.json:
         raw = {name: asdict(outcome) for name, outcome in outcomes.items()}
         options.json.write_text(json.dumps(raw, indent=1))
+    if options.chart:
+        from benchmarks.chart import draw  # Only the chart needs matplotlib.
+
+        draw(outcomes, options.chart)
 
 
 def main(arguments):

@@ -10,6 +10,7 @@ from multiprocessing import get_context
 from pathlib import Path
 
 from benchmarks.roster import ROOT, Contender, quiet_environment
+from benchmarks.scenario import FailedCheckError
 
 ROUND_SECONDS = 0.3
 
@@ -25,10 +26,6 @@ class Bench:
     scratch: Path
     skills: Path
     url: str
-
-
-class ContenderError(Exception):
-    pass
 
 
 @contextmanager
@@ -53,7 +50,7 @@ def _order(contender, process, name, /, **arguments):
     print(json.dumps([name, arguments]), file=process.stdin, flush=True)
     answer = json.loads(process.stdout.readline() or '{"fault": "its process ended"}')
     if "fault" in answer:
-        raise ContenderError(f"{contender} failed: {answer['fault']}")
+        raise FailedCheckError(f"{contender}: {answer['fault']}")
     return answer["result"]
 
 

@@ -1,22 +1,36 @@
 """The cost of indexing a folder of skills into a box. Each figure is from a fresh process."""
 
 import asyncio
-import json
-import resource
-import statistics
-import subprocess
-import sys
-import tempfile
+import re
 import time
+from functools import partial
 from pathlib import Path
 
 from agentskills import SkillBox
 from agentskills.repositories import FileSystemSkillRepository
+from benchmarks.harness import in_fresh_process, interleave
+from benchmarks.report import Outcome, spread
+from benchmarks.scenario import require
 
-ROUNDS = 5
+COUNTS = (1000, 10_000)
+_COLUMNS = "First refresh, CPU s", "Unchanged refresh, CPU s", "Added peak memory, MB"
 
 
-def write_skills(root, count):
+def run(bench):
+    trials = {}
+    for count in COUNTS:
+        _write_skills(folder := bench.scratch / f"indexing-{count}", count)
+        trials[count] = partial(in_fresh_process, _measure, folder, count)
+    figures = {
+        count: dict(zip(_COLUMNS, zip(*runs, strict=True), strict=True))
+        for count, runs in interleave(trials, min(bench.rounds, 3)).items()
+    }
+    rows = [["Skills", *_COLUMNS]]
+    rows += [[f"{count:,}", *map(spread, columns.values())] for count, columns in figures.items()]
+    return Outcome("Indexing a folder", rows, figures)
+
+
+def _write_skills(root, count):
     for n in range(count):
         (scripts := root / f"skill-{n}" / "scripts").mkdir(parents=True)
         (scripts / "run.py").write_text("print('done')\n")
@@ -25,41 +39,20 @@ def write_skills(root, count):
         (scripts.parent / "SKILL.md").write_text(f"---\n{front}\n---\n" + "Do a step.\n" * 400)
 
 
-async def measure(folder):
-    def peak_megabytes():
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
+def _measure(folder, count):
+    box, before = SkillBox(repositories=[FileSystemSkillRepository(folder)]), _peak_megabytes()
 
-    box, figures, before = (
-        SkillBox(repositories=[FileSystemSkillRepository(folder)]),
-        {},
-        peak_megabytes(),
-    )
-    for name in ("first CPU s", "unchanged CPU s"):
+    async def refresh():
         started = time.process_time()
         await box.refresh()
-        figures[name] = time.process_time() - started
-    return {**figures, "added MB": peak_megabytes() - before, "skills": len(box.skills)}
+        return time.process_time() - started
+
+    with asyncio.Runner() as loop:
+        figures = loop.run(refresh()), loop.run(refresh()), _peak_megabytes() - before
+    require(len(box.skills) == count, "some skills were not read")
+    return figures
 
 
-def main():
-    medians = {}
-    with tempfile.TemporaryDirectory() as root:
-        runs = {1000: [], 10_000: []}
-        for count in runs:
-            write_skills(Path(root, str(count)), count)
-        for _ in range(ROUNDS):
-            for count, figures in runs.items():
-                command = [sys.executable, __file__, f"{root}/{count}"]
-                figures.append(json.loads(subprocess.check_output(command)))
-    for count, figures in runs.items():
-        medians[count] = {key: statistics.median(run[key] for run in figures) for key in figures[0]}
-        assert medians[count]["skills"] == count
-        print({key: round(value, 2) for key, value in medians[count].items()})
-    ratio = medians[10_000]["first CPU s"] / medians[1000]["first CPU s"]
-    print(f"10,000 cost {ratio:.1f} times 1,000")
-
-
-if sys.argv[1:]:
-    print(json.dumps(asyncio.run(measure(sys.argv[1]))))
-else:
-    main()
+def _peak_megabytes():
+    # Not getrusage, whose peak a process inherits from its parent.
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e6

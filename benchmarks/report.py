@@ -32,7 +32,7 @@ class Outcome:
 
 def number(value):
     """Three significant digits, or all that come before the point."""
-    return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:#.3g}"
+    return f"{value:,.0f}" if abs(value) >= 99.95 or not value else f"{value:#.3g}"
 
 
 def spread(samples):

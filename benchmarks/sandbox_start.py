@@ -1,17 +1,17 @@
 """The wall time that a sandbox adds to the start of an empty Python script, beside plain bwrap."""
 
 import asyncio
-import statistics
 import sys
-import tempfile
 import time
 from functools import partial
-from pathlib import Path
+from statistics import median
 
 from agentskills.execution.sandbox import BubblewrapSandbox, LandlockSandbox, Policy
 from agentskills.execution.sandbox._system import readable_paths, search_path
+from benchmarks.report import Outcome, number
+from benchmarks.scenario import require
 
-ROUNDS = 200
+STARTS_IN_A_ROUND = 10
 SCRIPT = [sys.executable, "-S", "-c", "pass"]
 
 
@@ -26,7 +26,7 @@ async def directly(command, policy):
     return process.returncode
 
 
-async def main(policy):
+async def measure(policy, starts):
     bwrap = BubblewrapSandbox()._confinement(SCRIPT, policy)["command"]
     async with LandlockSandbox() as full, LandlockSandbox(namespaces=False) as plain:
         contenders = {
@@ -39,19 +39,21 @@ async def main(policy):
             ),
         }
         times = {name: [] for name in contenders}
-        for _ in range(ROUNDS):
-            for name, run in contenders.items():
+        for _ in range(starts):
+            for name, start in contenders.items():
                 started = time.perf_counter()
-                assert await run() == 0
+                require(await start() == 0, f"the script failed in {name}")
                 times[name].append((time.perf_counter() - started) * 1000)
-    medians = {name: statistics.median(samples) for name, samples in times.items()}
-    base = medians.pop("unsandboxed")
-    print(f"unsandboxed: {base:.1f} ms")
-    for name, median in medians.items():
-        ratio = (median - base) / (medians["bwrap by itself"] - base)
-        print(f"{name}: +{median - base:.1f} ms, {ratio:.2f} times bwrap's")
+    return times
 
 
-with tempfile.TemporaryDirectory() as name:
-    work, read = Path(name), readable_paths(False)
-    asyncio.run(main(Policy(cwd=work, read=read, write=[work], env={"PATH": search_path()})))
+def run(bench):
+    (work := bench.scratch / "sandbox").mkdir()
+    policy = Policy(cwd=work, read=readable_paths(False), write=[work], env={"PATH": search_path()})
+    times = asyncio.run(measure(policy, STARTS_IN_A_ROUND * bench.rounds))
+    added = {name: median(each) - median(times["unsandboxed"]) for name, each in times.items()}
+    rows = [["Sandbox", "Takes, ms", "Added, ms", "Against bwrap"]] + [
+        [name, *map(number, (median(times[name]), extra, extra / added["bwrap by itself"]))]
+        for name, extra in added.items()
+    ]
+    return Outcome("Starting a script", rows, times)

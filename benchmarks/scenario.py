@@ -84,13 +84,13 @@ class Script:
 script = Script()
 
 
-class SkippedWorkError(Exception):
+class FailedCheckError(Exception):
     pass
 
 
 def require(condition, fault):
     if not condition:
-        raise SkippedWorkError(fault)
+        raise FailedCheckError(fault)
 
 
 def check_requests(requests, *, whole_catalogue=True):

@@ -1,4 +1,4 @@
-"""One server process on loopback: 1,000 streams at once, then memory over 20,000 calls.
+"""One server process on loopback: 1,000 streams at once, then memory over up to 20,000 calls.
 
 Each call is a new user's: it loads a skill, calls a tool and answers in 20 chunks, over AG-UI, with
 its session in SQLite. The model is in the server's process.
@@ -10,7 +10,6 @@ import resource
 import socket
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
@@ -21,8 +20,11 @@ from agentskills import AgentSkill, ReActAgent, SkillBox, ToolContext
 from agentskills.server import create_app
 from agentskills.sessions import SQLiteSessionStore
 from agentskills.testing import ScriptedModel, load_skill, tool_call
+from benchmarks.report import Outcome, number
+from benchmarks.roster import ROOT
+from benchmarks.scenario import require
 
-AT_ONCE, ROUNDS = 1000, 20
+AT_ONCE, WAVES = 1000, 20
 
 
 def serve(descriptor, database):
@@ -58,42 +60,47 @@ async def converse(http, user):
     }
     async with http.post("/ag-ui", json=body, headers={"x-user": user}) as response:
         last = (await response.text()).strip().rpartition("data: ")[2]
-    assert json.loads(last)["result"]["text"].endswith(f" {user} {user}"), last
+    answer = json.loads(last).get("result", {}).get("text", "")
+    require(answer.endswith(f" {user} {user}"), f"{user} was sent {last}")
 
 
-async def load(port, pid):
+async def load(port, pid, seconds):
     options = {"connector": aiohttp.TCPConnector(limit=0), "raise_for_status": True}
     async with aiohttp.ClientSession(f"http://127.0.0.1:{port}", **options) as http:
-        started = time.monotonic()
-        for round in range(1, ROUNDS + 1):
-            await asyncio.gather(*(converse(http, f"u{round}-{n}") for n in range(AT_ONCE)))
-            if round in (1, 2) or round % 5 == 0:
-                print(f"{round * AT_ONCE:6,} calls: {resident_megabytes(pid):.0f} MB resident")
-        print(f"{ROUNDS * AT_ONCE / (time.monotonic() - started):.0f} calls a second, none wrong")
+        started, resident = time.monotonic(), []
+        while len(resident) < WAVES and time.monotonic() - started < seconds:
+            users = [f"u{len(resident)}-{n}" for n in range(AT_ONCE)]
+            await asyncio.gather(*(converse(http, user) for user in users))
+            resident.append(resident_megabytes(pid))
+        return {"resident MB": resident, "seconds": time.monotonic() - started}
 
 
 def resident_megabytes(pid):
     return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * resource.getpagesize() / 1e6
 
 
-def main():
-    resource.setrlimit(
-        resource.RLIMIT_NOFILE, (4096, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
-    )
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        socket.create_server(("127.0.0.1", 0)) as listener,
-    ):
-        listener.listen(2 * AT_ONCE)
-        command = [sys.executable, __file__, str(listener.fileno()), f"{folder}/sessions.db"]
-        with subprocess.Popen(command, pass_fds=[listener.fileno()]) as server:
+def run(bench):
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 4096), hard))
+    with socket.create_server(("127.0.0.1", 0), backlog=2 * AT_ONCE) as listener:
+        descriptor, database = listener.fileno(), bench.scratch / "sessions.db"
+        command = [sys.executable, "-m", "benchmarks.serving", str(descriptor), database]
+        with subprocess.Popen(command, pass_fds=[descriptor], cwd=ROOT) as server:
             try:
-                asyncio.run(load(listener.getsockname()[1], server.pid))
+                figures = asyncio.run(load(listener.getsockname()[1], server.pid, bench.patience))
             finally:
                 server.kill()
+    resident = figures["resident MB"]
+    calls = AT_ONCE * len(resident)
+    rows = [
+        ["Measure", "Figure"],
+        ["Calls, none failed or answered for the wrong user", number(calls)],
+        [f"Resident memory after the first {AT_ONCE:,}, MB", number(resident[0])],
+        ["Resident memory after the last, MB", number(resident[-1])],
+        ["Calls a second", number(calls / figures["seconds"])],
+    ]
+    return Outcome("Serving", rows, figures)
 
 
-if sys.argv[1:]:
+if __name__ == "__main__":
     serve(int(sys.argv[1]), sys.argv[2])
-else:
-    main()

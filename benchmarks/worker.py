@@ -21,7 +21,7 @@ from benchmarks.scenario import (
     ANSWER,
     CHUNKS,
     QUESTION,
-    SkippedWorkError,
+    FailedCheckError,
     check_requests,
     require,
     script,
@@ -139,7 +139,7 @@ async def _serve(module, folder, url, options):
             name, arguments = json.loads(line)
             try:
                 answer = {"result": await getattr(orders, name)(**arguments)}
-            except SkippedWorkError as fault:
+            except FailedCheckError as fault:
                 answer = {"fault": str(fault)}
             except Exception:
                 answer = {"fault": traceback.format_exc()}
