@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -102,6 +103,8 @@ class PreActingEvent(PreEvent):
     """The model asked for a tool. Writable: `arguments`, which are not validated yet.
 
     `tool` is None if the model named one that it was not offered. Such a call never runs.
+    Context managers added to `scopes` are entered in the tool's own task, around its run (or its
+    refusal) and its `PostActingEvent`.
     """
 
     tool_call: ToolUseBlock
@@ -110,6 +113,7 @@ class PreActingEvent(PreEvent):
     denial: str | None = field(default=None, init=False)
     approval_reason: str | None = field(default=None, init=False)
     approved: bool = field(default=False, init=False)
+    scopes: list[AbstractContextManager[object]] = field(default_factory=list, init=False)
 
     def require_approval(self, reason: str = "") -> None:
         """End the call before its batch runs, unless a resumed call brings a decision on this."""

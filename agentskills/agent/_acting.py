@@ -3,6 +3,7 @@
 import asyncio
 import copy
 from collections.abc import Mapping
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -62,6 +63,14 @@ class ToolBatch:
         return Message("tool", blocks)
 
     async def _act(self, index: int, decision: PreActingEvent, tools: Mapping[str, Tool]) -> None:
+        with ExitStack() as stack:
+            for scope in decision.scopes:
+                stack.enter_context(scope)
+            await self._answer(index, decision, tools)
+
+    async def _answer(
+        self, index: int, decision: PreActingEvent, tools: Mapping[str, Tool]
+    ) -> None:
         call, bus = self._calls[index], self._bus
         refusal = _refusal(call, decision, tools)
         if refusal is None:

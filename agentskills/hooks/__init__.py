@@ -3,5 +3,6 @@
 from agentskills.hooks._approval import ApprovalHook
 from agentskills.hooks._budget import BudgetHook
 from agentskills.hooks._compaction.hook import CompactionHook
+from agentskills.hooks._tracing import TracingHook
 
-__all__ = ["ApprovalHook", "BudgetHook", "CompactionHook"]
+__all__ = ["ApprovalHook", "BudgetHook", "CompactionHook", "TracingHook"]

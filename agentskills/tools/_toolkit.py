@@ -1,23 +1,30 @@
 import asyncio
 import logging
+import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import Any, Self, TypeVar
 
-from agentskills._concurrency import PerLoop
+from agentskills._concurrency import PerLoop, uninterrupted
+from agentskills._text import listing as list_names
 from agentskills.bus import EventBus
-from agentskills.errors import ConfigurationError, ToolError
+from agentskills.errors import AgentSkillsError, ConfigurationError, ToolError
+from agentskills.events import PreCallEvent, PreReasoningEvent
 from agentskills.messages import ToolResult
 from agentskills.sessions import Session
 from agentskills.tools._context import ToolContext
+from agentskills.tools._listings import Listing, Listings
+from agentskills.tools._source import ToolSource
 from agentskills.tools._tool import Tool, cap, check_limits
 
 _logger = logging.getLogger("agentskills")
-_T = TypeVar("_T", bound=Tool | Callable[..., Any])
+_T = TypeVar("_T", bound=Tool | ToolSource | Callable[..., Any])
+_BEFORE_SKILLS = 0
+_BEFORE_ALL_HOOKS = -sys.maxsize  # Replacing a request's tools must not undo a hook's choice.
 
 
-def as_tool_list(tools: Any) -> list[Tool | Callable[..., Any]]:
+def as_tool_list(tools: Any) -> list[Tool | ToolSource | Callable[..., Any]]:
     return list(tools) if isinstance(tools, Iterable) and not isinstance(tools, str) else [tools]
 
 
@@ -25,7 +32,7 @@ class Toolkit:
     """An agent's tools. One in a group is offered only to sessions with that group active.
 
     Args:
-        tools: Functions or `Tool`s that are always offered.
+        tools: Functions, `Tool`s or `ToolSource`s that are always offered.
         timeout: The seconds that a tool may run.
         max_result_chars: A longer result keeps its head and its tail.
         max_threads: How many sync tools run at once. Waiting for a turn is not timed.
@@ -33,7 +40,7 @@ class Toolkit:
 
     def __init__(
         self,
-        tools: Iterable[Tool | Callable[..., Any]] = (),
+        tools: Iterable[Tool | ToolSource | Callable[..., Any]] = (),
         *,
         timeout: float = 300,
         max_result_chars: int = 50_000,
@@ -47,32 +54,57 @@ class Toolkit:
         # The group None holds the tools that are always offered.
         self._members: dict[str | None, dict[str, Tool]] = {None: {}}
         self._groups: dict[str, set[str | None]] = {}
-        self._buses: weakref.WeakSet[EventBus] = weakref.WeakSet()
+        self._listings = Listings(self._install)
+        self._users = 0
+        # Each agent's bus, and whether it has our handlers.
+        self._buses: weakref.WeakKeyDictionary[EventBus, bool] = weakref.WeakKeyDictionary()
         for tool in as_tool_list(tools):
             self.add(tool)
 
     def add(self, tool: _T, *, group: str | None = None) -> _T:
-        """Add a tool, or put it in one more group. Returns its argument, to work as a decorator."""
-        wrapped = self._wrap(tool)
-        self._tools[wrapped.name] = wrapped
-        self._members.setdefault(group, {})[wrapped.name] = wrapped
-        self._groups.setdefault(wrapped.name, set()).add(group)
+        """Add a tool or a source, or put it in one more group. Returns it, as a decorator does."""
+        if isinstance(tool, ToolSource):
+            listing = self._listings.of(tool)
+            if not listing.groups:  # New, or removed and now back.
+                listing.tools, listing.revision = {}, None
+            listing.groups.add(group)
+            for each in self._held_from(listing):
+                self._put(each, group)
+            self._subscribe()
+        else:
+            self._put(self._wrap(tool), group)
         return tool
 
-    def _confine_to(self, group: str, tool: Tool | Callable[..., Any]) -> None:
+    def _confine_to(self, group: str, tool: Tool | ToolSource | Callable[..., Any]) -> None:
         """As `add`, but a tool that was always offered no longer is."""
-        self.add(wrapped := self._wrap(tool), group=group)
-        self._members[None].pop(wrapped.name, None)
-        self._groups[wrapped.name].discard(None)
+        if isinstance(tool, ToolSource):
+            listing = self._listings.of(self.add(tool, group=group))
+            listing.groups.discard(None)
+            confined = self._held_from(listing)
+        else:
+            confined = [self.add(self._wrap(tool), group=group)]
+        for each in confined:
+            self._members[None].pop(each.name, None)
+            self._groups[each.name].discard(None)
 
-    def remove(self, name: str) -> bool:
-        """Remove a tool from all its groups. Returns whether it was there."""
+    def remove(self, name: str | ToolSource) -> bool:
+        """Remove a tool, or a source with its tools, from all groups. Returns if it was there."""
+        if isinstance(name, ToolSource):
+            listing = next((each for each in self._listings.all if each.source is name), None)
+            if listing is None or not listing.groups:
+                return False
+            listing.groups.clear()
+            for tool in self._held_from(listing):
+                self.remove(tool.name)
+            return True
         for group in self._groups.pop(name, ()):
             del self._members[group][name]
         return self._tools.pop(name, None) is not None
 
     def remove_group(self, group: str) -> None:
-        """Remove a group, and the tools that are in no other."""
+        """Remove a group, and the tools and sources that are in no other."""
+        for listing in self._listings.all:
+            listing.groups.discard(group)
         for name in self._members.pop(group, ()):
             self._groups[name].remove(group)
             if not self._groups[name]:
@@ -96,22 +128,80 @@ class Toolkit:
 
     def register(self, bus: EventBus) -> None:
         """A toolkit is a plugin. An agent registers its own; a second time is harmless."""
-        self._buses.add(bus)
+        self._buses.setdefault(bus, False)
+        self._subscribe()
 
     async def __aenter__(self) -> Self:
+        """List the sources' tools, and keep the sources open until the last user leaves."""
+        self._users += 1
+        try:
+            await self._listings.update(self.timeout)
+        except BaseException:
+            await self.__aexit__()
+            raise
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
+        self._users -= 1
         await self.aclose()
 
     async def aclose(self) -> None:
-        """Release what the toolkit holds."""
+        """Close the sources, unless another user is still inside `async with`."""
+        if self._listings.all and not self._users:
+            await uninterrupted(self._listings.aclose())
 
     def __contains__(self, name: str) -> bool:
         return name in self._tools
 
     def __iter__(self) -> Iterator[Tool]:
         return iter(self._tools.values())
+
+    def _subscribe(self) -> None:
+        """Not before there is a source: without one, calls pay nothing."""
+        for bus, is_subscribed in list(self._buses.items()):
+            if self._listings.all and not is_subscribed:
+                self._buses[bus] = True
+                bus.subscribe(PreCallEvent, self._list_for_call, _BEFORE_SKILLS)
+                bus.subscribe(PreReasoningEvent, self._list_for_request, _BEFORE_ALL_HOOKS)
+
+    async def _list_for_call(self, event: PreCallEvent) -> None:
+        await self._listings.update(self.timeout)
+
+    async def _list_for_request(self, event: PreReasoningEvent) -> None:
+        if self._listings.are_due:
+            with suppress(AgentSkillsError):  # A source added since this call began.
+                await self._listings.update(self.timeout)
+            event.tools = self.available(event.session)
+
+    def _put(self, tool: Tool, group: str | None) -> None:
+        self._tools[tool.name] = tool
+        self._members.setdefault(group, {})[tool.name] = tool
+        self._groups.setdefault(tool.name, set()).add(group)
+
+    def _held_from(self, listing: Listing) -> list[Tool]:
+        return [tool for name, tool in listing.tools.items() if self._tools.get(name) is tool]
+
+    def _install(self, listing: Listing, tools: dict[str, Tool]) -> None:
+        """What the host did to a listed tool, such as removing it, holds for its successor."""
+        new = [name for name in tools if name not in listing.tools]
+        if taken := [name for name in new if name in self._tools]:
+            problem = (
+                f"{listing.source!r} has tools whose names are taken: {list_names(taken)}. "
+                "Give it a prefix, or exclude them."
+            )
+            if listing.revision is None:
+                raise ConfigurationError(problem)
+            _logger.warning("%s They are left out.", problem)
+        for old in self._held_from(listing):
+            if old.name in tools:
+                for group in self._groups[old.name]:
+                    self._put(tools[old.name], group)
+            else:
+                self.remove(old.name)
+        for name in new:
+            for group in () if name in taken else listing.groups:
+                self._put(tools[name], group)
+        listing.tools = {name: tool for name, tool in tools.items() if name not in taken}
 
     def _wrap(self, tool: Tool | Callable[..., Any]) -> Tool:
         known = self._tools.get(getattr(tool, "__name__", ""))

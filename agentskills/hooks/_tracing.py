@@ -1,0 +1,87 @@
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, Self, TypeVar
+
+from anyio import to_thread
+
+from agentskills._extras import import_extra
+from agentskills.bus import EventBus
+from agentskills.events import (
+    ErrorEvent,
+    Event,
+    PostActingEvent,
+    PostCallEvent,
+    PreActingEvent,
+    PreCallEvent,
+    PreReasoningEvent,
+    SkillActivatedEvent,
+)
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from opentelemetry.trace import TracerProvider
+
+    from agentskills.hooks._tracing_spans import CallTrace, Tracing
+
+_E = TypeVar("_E", bound=Event)
+_FIRST, _LAST = -sys.maxsize, sys.maxsize
+_BEFORE_PRELOADING = 999
+# After hooks that choose a model, and inside compaction: a span is one request as it was sent.
+_AROUND_THE_MODEL = 9000
+
+
+class TracingHook:
+    """OpenTelemetry spans for calls, model requests, tools and skill loads.
+
+    Args:
+        tracer_provider: Defaults to the global one.
+        capture_content: Whether to record messages, tools' arguments and results, and the
+            messages of exceptions.
+    """
+
+    def __init__(
+        self, tracer_provider: TracerProvider | None = None, capture_content: bool = False
+    ) -> None:
+        self._provider = tracer_provider
+        self._capture_content = capture_content
+        self._tracing: Tracing | None = None
+
+    def register(self, bus: EventBus) -> None:
+        def on(kind: type[_E], priority: int, record: Callable[[CallTrace, _E], None]) -> None:
+            def trace_event(event: _E) -> None:
+                if trace := event.session.call_state.get(self):
+                    record(trace, event)
+
+            bus.subscribe(kind, trace_event, priority, observer=True)
+
+        bus.subscribe(PreCallEvent, self._begin, _FIRST)
+        on(PreCallEvent, _BEFORE_PRELOADING, lambda trace, event: trace.begin_preloading())
+        on(PreReasoningEvent, _AROUND_THE_MODEL, lambda trace, event: trace.wrap_model(event))
+        on(PreActingEvent, _FIRST, lambda trace, event: trace.wrap_tool(event))
+        on(SkillActivatedEvent, _FIRST, lambda trace, event: trace.record_skill(event))
+        # Last, so that what other hooks redact is not recorded.
+        on(PostActingEvent, _LAST, lambda trace, event: trace.record_result(event))
+        on(PostCallEvent, _LAST, lambda trace, event: trace.finish(event))
+        # First, because the handlers of an error share a time limit.
+        on(ErrorEvent, _FIRST, lambda trace, event: trace.fail(event.error))
+
+    async def __aenter__(self) -> Self:
+        await self._load()
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        """The provider is the host's to flush and shut down."""
+
+    async def _begin(self, event: PreCallEvent) -> None:
+        event.session.call_state[self] = (await self._load()).begin_call(event)
+
+    async def _load(self) -> Tracing:
+        if self._tracing is None:
+            module = await import_extra("agentskills.hooks._tracing_spans", "TracingHook", "otel")
+            # Finding the global provider may read the disk.
+            self._tracing = await to_thread.run_sync(
+                module.Tracing, self._provider, self._capture_content
+            )
+        return self._tracing

@@ -1,0 +1,115 @@
+"""When a toolkit asks its sources for their tools, and what it does if they fail."""
+
+import asyncio
+import contextvars
+import logging
+import time
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+
+from agentskills._concurrency import PerLoop, cancel_and_join
+from agentskills.errors import AgentSkillsError, ConfigurationError, ToolError
+from agentskills.tools._source import ToolSource
+from agentskills.tools._tool import Tool
+
+_logger = logging.getLogger("agentskills")
+_RETRY_SECONDS = 30
+
+
+@dataclass(slots=True, eq=False)
+class Listing:
+    """What one toolkit knows of one source."""
+
+    source: ToolSource
+    groups: set[str | None] = field(default_factory=set)  # Empty once it has been removed.
+    tools: dict[str, Tool] = field(default_factory=dict)
+    revision: int | None = None  # None until it is listed, and again after closing.
+    retry_at: float = 0
+
+    @property
+    def is_due(self) -> bool:
+        if self.revision is None or not self.groups:
+            return True
+        return self.revision != self.source._revision and time.monotonic() >= self.retry_at
+
+
+class Listings:
+    def __init__(self, install: Callable[[Listing, dict[str, Tool]], None]) -> None:
+        self.all: list[Listing] = []
+        self._install = install
+        # At most one, which all calls share: a source that is down costs them one wait together.
+        self._running: PerLoop[set[asyncio.Task[None]]] = PerLoop(set)
+
+    def of(self, source: ToolSource) -> Listing:
+        listing = next((each for each in self.all if each.source is source), None)
+        if listing is None:
+            self.all.append(listing := Listing(source))
+        return listing
+
+    @property
+    def are_due(self) -> bool:
+        return any(listing.is_due for listing in self.all)
+
+    async def update(self, timeout: float) -> None:
+        """Only a source's first listing raises. After that, its last good one stays."""
+        running = self._running.get()
+        while self.are_due:
+            task = next((task for task in running if not task.done()), None)
+            if task is None:
+                # It serves every caller, so it carries no caller's context variables.
+                task = asyncio.create_task(self._update(timeout), context=contextvars.Context())
+                task.add_done_callback(lambda done: done.cancelled() or done.exception())
+                task.add_done_callback(running.discard)
+                running.add(task)
+            await asyncio.wait([task])
+            if not task.cancelled():
+                task.result()
+                if all(listing.revision is not None for listing in self.all):
+                    return
+
+    async def aclose(self) -> None:
+        await cancel_and_join(list(self._running.get()))
+        async with AsyncExitStack() as stack:
+            for listing in self.all:
+                listing.revision = None
+                stack.push_async_callback(listing.source.aclose)
+
+    async def _update(self, timeout: float) -> None:
+        for removed in [listing for listing in self.all if not listing.groups]:
+            self.all.remove(removed)
+            await removed.source.aclose()
+        due = [(each, each.source._revision) for each in self.all if each.is_due]
+        outcomes = await asyncio.gather(
+            *[_ask(listing.source, timeout) for listing, _ in due], return_exceptions=True
+        )
+        # In the order of adding, not of answering, so that every process sends the same prompt.
+        for (listing, revision), outcome in zip(due, outcomes, strict=True):
+            if not isinstance(outcome, BaseException):
+                self._install(listing, outcome)
+                listing.revision = revision
+            elif listing.revision is None:
+                raise outcome
+            else:
+                _logger.warning("%r keeps its earlier tools: %s", listing.source, outcome)
+                listing.retry_at = time.monotonic() + _RETRY_SECONDS
+
+
+async def _ask(source: ToolSource, timeout: float) -> dict[str, Tool]:
+    tools: dict[str, Tool] = {}
+    try:
+        async with asyncio.timeout(timeout):
+            listed = list(await source.list_tools())
+    except AgentSkillsError:
+        raise
+    except (Exception, asyncio.CancelledError) as error:
+        task = asyncio.current_task()
+        if task and task.cancelling():
+            raise
+        cause = f"{type(error).__name__}: {error}".removesuffix(": ")
+        raise ToolError(f"{source!r} could not list its tools: {cause}") from error
+    for item in listed:
+        tool = item if isinstance(item, Tool) else Tool(item)
+        if tools.setdefault(tool.name, tool) is not tool:
+            raise ConfigurationError(f"{source!r} lists two tools named {tool.name}.")
+    return tools
