@@ -19,7 +19,7 @@ from agentskills.events import (
     PreCallEvent,
     PreReasoningEvent,
 )
-from agentskills.hooks import ApprovalHook, TracingHook
+from agentskills.hooks import ApprovalHook, CompactionHook, TracingHook
 from agentskills.hooks._tracing_attributes import model as describe_model
 from agentskills.messages import Usage
 from agentskills.models import LiteLLMModel, OpenAIChatModel
@@ -160,6 +160,14 @@ async def test_parents_are_right_in_concurrent_calls_parallel_tools_and_inner_ag
     users = [str(number) for number in range(20)]
     await asyncio.gather(*map(serve, users))
     assert spans.tree() == list(map(expected, users))
+
+
+async def test_a_sub_agent_nests_under_its_tool_beside_compaction(spans):
+    inner = ReActAgent("Inner", model=ScriptedModel(["Hi."]), hooks=[spans.hook])
+    tool, hooks = inner.as_tool(name="ask", description="Ask."), [spans.hook, CompactionHook()]
+    await agent_with([tool_call("ask", task="Go."), "Done."], [tool], hooks=hooks).call("Go.")
+    asking = ("execute_tool ask", [("invoke_agent Inner", [CHAT])])
+    assert spans.tree() == [(CALL, [CHAT, asking, CHAT])]
 
 
 @pytest.mark.parametrize("capture", [False, True])

@@ -18,7 +18,7 @@ def plain(*names, **options):
 
 
 def agent_for(toolkit, script):
-    return ReActAgent(model=ScriptedModel(script), toolkit=toolkit, hooks=[toolkit])
+    return ReActAgent(model=ScriptedModel(script), toolkit=toolkit)
 
 
 async def run(toolkit, *calls):

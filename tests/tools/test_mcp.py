@@ -60,7 +60,7 @@ async def test_a_skills_server_is_hidden_until_the_skill_is_loaded():
     box.register_skill(skill("other"))
     box.bind_tools("other", server)
     model = ScriptedModel([tool_call("query"), load_skill("db"), tool_call("query"), "Done."])
-    agent = ReActAgent(model=model, skill_box=box, hooks=[box.toolkit])
+    agent = ReActAgent(model=model, skill_box=box)
     early, loaded, answered = results(await agent.call("Go."))
     assert "its skill is not loaded" in early.text
     assert "Tools for this skill: query" in loaded.text
