@@ -28,8 +28,9 @@ if TYPE_CHECKING:
 _E = TypeVar("_E", bound=Event)
 _FIRST, _LAST = -sys.maxsize, sys.maxsize
 _BEFORE_PRELOADING = 999
-# After hooks that choose a model, and inside compaction: a span is one request as it was sent.
-_AROUND_THE_MODEL = 9000
+# After hooks that choose a model. Inside typed output and compaction, which make requests of their
+# own: a span is one request as it was sent.
+_AROUND_THE_MODEL = 8000
 
 
 class TracingHook:

@@ -24,6 +24,7 @@ from agentskills.events import (
 from agentskills.hooks import _tracing_attributes as describe
 from agentskills.messages import ToolResult
 from agentskills.models import ChatModel, DeltaHandler, ModelRequest, ModelResponse
+from agentskills.models._wrapper import ModelWrapper
 
 
 class Tracing:
@@ -161,24 +162,20 @@ class CallTrace:
             _mark_failed(span, "tool_error", text)
 
 
-class _TracedModel(ChatModel):
+class _TracedModel(ModelWrapper):
     def __init__(self, model: ChatModel, call: CallTrace) -> None:
-        self._model = model
+        super().__init__(model)
         self._call = call
-
-    def __getattr__(self, name: str) -> Any:
-        """Later hooks find the real model's `name`, and whatever else it has."""
-        return getattr(self._model, name)
 
     async def generate(
         self, request: ModelRequest, on_delta: DeltaHandler | None = None
     ) -> ModelResponse:
-        attributes = describe.model(self._model) | describe.request(request)
+        attributes = describe.model(self.inner) | describe.request(request)
         name = f"chat {attributes['gen_ai.request.model']}"
         with self._call.child(name, SpanKind.CLIENT, attributes) as span:
             if captures := self._call.tracing.captures(span):
                 span.set_attributes(describe.inputs(request.messages))
-            response = await self._model.generate(request, on_delta)
+            response = await self.inner.generate(request, on_delta)
             reason = describe.finish_reason(response.content, response.stop_reason)
             span.set_attribute("gen_ai.response.finish_reasons", [reason])
             span.set_attributes(describe.usage(response.usage))

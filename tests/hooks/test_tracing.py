@@ -164,10 +164,15 @@ async def test_parents_are_right_in_concurrent_calls_parallel_tools_and_inner_ag
 
 async def test_a_sub_agent_nests_under_its_tool_beside_compaction(spans):
     inner = ReActAgent("Inner", model=ScriptedModel(["Hi."]), hooks=[spans.hook])
-    tool, hooks = inner.as_tool(name="ask", description="Ask."), [spans.hook, CompactionHook()]
+    tool, hooks = inner.as_tool(name="ask", description="Ask."), [spans.hook, CompactionHook(9000)]
     await agent_with([tool_call("ask", task="Go."), "Done."], [tool], hooks=hooks).call("Go.")
     asking = ("execute_tool ask", [("invoke_agent Inner", [CHAT])])
     assert spans.tree() == [(CALL, [CHAT, asking, CHAT])]
+
+
+async def test_each_try_for_typed_output_has_a_span(spans):
+    reply = await agent_with(["Many.", "3"], hooks=[spans.hook]).call("Go.", output=int)
+    assert (reply.output, spans.tree()) == (3, [(CALL, [CHAT, CHAT])])
 
 
 @pytest.mark.parametrize("capture", [False, True])

@@ -138,7 +138,7 @@ async def test_the_hosts_environment_is_only_handed_over_on_request(monkeypatch)
 
 
 @pytest.mark.parametrize("ending", ["die", "flood"])
-async def test_a_lost_server_is_noticed_though_its_child_holds_the_pipes(ending):
+async def test_a_lost_server_is_noticed_though_its_child_holds_the_pipes(ending, caplog):
     mark = uuid.uuid4().hex
     async with Toolkit([plain("spawn", "relist", ending)]) as toolkit:
         await run(toolkit, tool_call("spawn", mark=mark))
@@ -147,6 +147,8 @@ async def test_a_lost_server_is_noticed_though_its_child_holds_the_pipes(ending)
         [lost] = await run(toolkit, tool_call(ending))
         assert lost.is_error and "may have had effects" in lost.text
         await eventually(lambda: not processes_with(mark))
+        cause = "exited with status 3" if ending == "die" else "sent over"
+        await eventually(lambda: cause in caplog.text)
 
         assert not (await run(toolkit, tool_call("spawn", mark=mark)))[0].is_error
         assert "relist" in toolkit  # The new process was asked for its own list.

@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 from agentskills import Session, SkillBox, Tool, Toolkit
+from agentskills.bus import EventBus
 from agentskills.errors import ConfigurationError, ToolError
 from agentskills.events import PreCallEvent, PreReasoningEvent
 from agentskills.testing import tool_call
@@ -41,7 +42,8 @@ async def offered(toolkit, session=None):
 async def test_a_toolkit_listens_to_nothing_until_it_has_a_source():
     toolkit = Toolkit()
     agent = agent_for(toolkit, ["Done."])
-    assert not any(agent.bus.has_listeners(e, Session()) for e in (PreCallEvent, PreReasoningEvent))
+    toolkit.register(bus := EventBus())
+    assert not any(bus.has_listeners(e, Session()) for e in (PreCallEvent, PreReasoningEvent))
     toolkit.add(Source("a"))
     await agent.call("Go.")
     assert tool_names(agent.model.requests[0]) == ["a"]

@@ -146,6 +146,9 @@ class Connection:
         except Exception as error:
             self._failure = self._cause(error, ask_link=True)
         finally:
+            if self._client and isinstance(self._link, StdioLink) and self._link.has_crashed:
+                cause = self._cause(Exception(), ask_link=True)
+                _logger.warning("The MCP server %s has ended: %s", self._target.label, cause)
             self._client = None
             self.is_retired = True
 

@@ -41,6 +41,10 @@ class StdioLink(asyncio.SubprocessProtocol):
         self._closed = asyncio.Event()
         self._process: asyncio.SubprocessTransport | None = None
 
+    @property
+    def has_crashed(self) -> bool:
+        return bool(self._process and self._process.get_returncode() and not self._was_stopped)
+
     def explain(self) -> str | None:
         """Why the server failed, if the process tells."""
         status = self._process.get_returncode() if self._process else None
