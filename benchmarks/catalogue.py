@@ -51,7 +51,7 @@ def run(bench):
         ["First request, bytes", number(few["bytes"]), number(many["bytes"])],
         ["Its text about skills, characters", *(number(f["characters"]) for f in (few, many))],
         ["CPU for a call over SSE, ms", spread(few["CPU ms"]), spread(many["CPU ms"])],
-        ["First search, ms", "", number(first)],
+        ["First search of an open box, ms", "", number(first)],
         ["Later searches, median and p95, ms", "", f"{number(median(later))} and {number(p95)}"],
     ]
     ratio = median(many["CPU ms"]) / median(few["CPU ms"])

@@ -1,5 +1,6 @@
 """The time from the first import to an agent with skills and an OpenAI-compatible model."""
 
+from dataclasses import replace
 from functools import partial
 from statistics import median
 
@@ -17,7 +18,8 @@ _COLUMNS = {
 
 def run(bench):
     def start(contender):
-        with worker(contender, bench.skills, bench.url) as order:
+        # Without options, a peer has its default transport, which is quicker to import.
+        with worker(replace(contender, options={}), bench.skills, bench.url) as order:
             return order("start_up")
 
     # The round that is dropped compiles the bytecode.

@@ -9,7 +9,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 US, US_ON_LITELLM = "agentskills", "agentskills-litellm"
-_OPENAI = "openai==3.76.1"
+_OPENAI = "openai[aiohttp]==3.76.1", "aiohttp==3.14.5"
 _LANGCHAIN = (
     "langchain==1.7.1",
     "langchain-core==1.9.6",
@@ -49,16 +49,20 @@ def _entry(name, module, *pins, **rest):
     return Contender(name, f"benchmarks.contenders.{module}", pins, **rest)
 
 
+def _peer(name, module, *pins):
+    return _entry(name, module, *pins, *_OPENAI, options={"aiohttp": True})
+
+
 CONTENDERS = {
     contender.name: contender
     for contender in (
         _entry(US, "ours"),
-        _entry("agno", "agno", "agno==3.1.10", _OPENAI),
-        _entry("strands-agents", "strands", "strands-agents[openai]==1.70.0", _OPENAI),
-        _entry("openai-agents", "openai_agents", "openai-agents==0.28.0", _OPENAI),
-        _entry("pydantic-ai", "pydantic_ai", "pydantic-ai-slim[openai]==2.81.0", _OPENAI),
-        _entry("agentscope", "agentscope", "agentscope==2.0.11", _OPENAI),
-        _entry("langchain", "langchain", *_LANGCHAIN, _OPENAI),
+        _peer("agno", "agno", "agno==3.1.10"),
+        _peer("strands-agents", "strands", "strands-agents[openai]==1.70.0"),
+        _peer("openai-agents", "openai_agents", "openai-agents==0.28.0"),
+        _peer("pydantic-ai", "pydantic_ai", "pydantic-ai-slim[openai]==2.81.0"),
+        _peer("agentscope", "agentscope", "agentscope==2.0.11"),
+        _peer("langchain", "langchain", *_LANGCHAIN),
         _entry("aiohttp", "bare_aiohttp", in_process=False),
         _entry(US_ON_LITELLM, "ours", in_process=False, options={"litellm": True}),
         _entry("litellm", "bare_litellm", in_process=False),

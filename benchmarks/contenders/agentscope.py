@@ -8,6 +8,7 @@ from agentscope.message import TextBlock, ToolCallBlock, UserMsg
 from agentscope.model import ChatModelBase, ChatResponse, ChatUsage, OpenAIChatModel
 from agentscope.permission import PermissionBehavior, PermissionDecision
 from agentscope.tool import FunctionTool, Toolkit
+from openai import DefaultAioHttpClient
 
 from benchmarks.contenders._skills import ALL_TOOLS, read_catalogue
 from benchmarks.scenario import ANSWER, CHUNKS, INPUT_TOKENS, OUTPUT_TOKENS, script
@@ -36,9 +37,11 @@ class InProcess(ChatModelBase):
 
 
 @asynccontextmanager
-async def open_agent(folder, url):
+async def open_agent(folder, url, aiohttp=False):
     if url:
-        whole = streaming = OpenAIChatModel(OpenAICredential(api_key="none", base_url=url), "m")
+        credential = OpenAICredential(api_key="none", base_url=url)
+        http = {"http_client": DefaultAioHttpClient()} if aiohttp else {}
+        whole = streaming = OpenAIChatModel(credential, "scripted", client_kwargs=http)
     else:
         whole, streaming = InProcess(stream=False), InProcess(stream=True)
     allowed = PermissionDecision(behavior=PermissionBehavior.ALLOW, message="Allowed.")

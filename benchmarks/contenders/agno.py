@@ -7,8 +7,8 @@ from agno.models.base import Model
 from agno.models.openai import OpenAIChat
 from agno.models.response import ModelResponse
 from agno.run.agent import RunContentEvent
-from agno.tools import tool
 
+from benchmarks.contenders._openai import client
 from benchmarks.contenders._skills import ALL_TOOLS, read_catalogue
 from benchmarks.scenario import ANSWER, CHUNKS, INPUT_TOKENS, OUTPUT_TOKENS, script
 
@@ -35,14 +35,18 @@ class InProcess(Model):
 
 
 @asynccontextmanager
-async def open_agent(folder, url):
+async def open_agent(folder, url, aiohttp=False):
+    if url:
+        # Left to itself, it makes its client at the first call.
+        ready_made = client(url, aiohttp) if aiohttp else None
+        model = OpenAIChat("scripted", base_url=url, api_key="none", async_client=ready_made)
+    else:
+        model = InProcess("scripted")
     agent = Agent(
-        model=OpenAIChat("scripted", base_url=url, api_key="none")
-        if url
-        else InProcess("scripted"),
+        model=model,
         system_message=read_catalogue(folder),
         resolve_in_context=False,
-        tools=[tool(function) for function in ALL_TOOLS],
+        tools=ALL_TOOLS,  # Quicker than with its decorator.
         telemetry=False,
     )
 

@@ -5,6 +5,7 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_openai import ChatOpenAI
+from openai import DefaultAioHttpClient
 
 from benchmarks.contenders._skills import ALL_TOOLS, read_catalogue
 from benchmarks.scenario import ANSWER, CHUNKS, INPUT_TOKENS, OUTPUT_TOKENS, script
@@ -54,8 +55,12 @@ def _turn(messages, tools):
 
 
 @asynccontextmanager
-async def open_agent(folder, url):
-    model = ChatOpenAI(model="scripted", base_url=url, api_key="none") if url else InProcess()
+async def open_agent(folder, url, aiohttp=False):
+    if url:
+        http = DefaultAioHttpClient() if aiohttp else None
+        model = ChatOpenAI(model="scripted", base_url=url, api_key="none", http_async_client=http)
+    else:
+        model = InProcess()
     agent = create_agent(model, ALL_TOOLS, system_prompt=read_catalogue(folder))
 
     async def call(question, deliver):

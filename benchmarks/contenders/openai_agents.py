@@ -10,9 +10,9 @@ from agents import (
     Usage,
     function_tool,
 )
-from openai import AsyncOpenAI
 from openai.types import responses
 
+from benchmarks.contenders._openai import client
 from benchmarks.contenders._skills import ALL_TOOLS, read_catalogue
 from benchmarks.scenario import ANSWER, CHUNKS, INPUT_TOKENS, OUTPUT_TOKENS, script
 
@@ -60,11 +60,8 @@ class InProcess(Model):
 
 
 @asynccontextmanager
-async def open_agent(folder, url):
-    if url:
-        model = OpenAIChatCompletionsModel("scripted", AsyncOpenAI(base_url=url, api_key="none"))
-    else:
-        model = InProcess()
+async def open_agent(folder, url, aiohttp=False):
+    model = OpenAIChatCompletionsModel("scripted", client(url, aiohttp)) if url else InProcess()
     tools = [function_tool(function) for function in ALL_TOOLS]
     agent = Agent("Assistant", instructions=read_catalogue(folder), model=model, tools=tools)
     config = RunConfig(tracing_disabled=True)

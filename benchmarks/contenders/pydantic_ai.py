@@ -13,6 +13,7 @@ from pydantic_ai.models import Model, StreamedResponse
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
+from benchmarks.contenders._openai import client
 from benchmarks.contenders._skills import ALL_TOOLS, read_catalogue
 from benchmarks.scenario import ANSWER, CHUNKS, INPUT_TOKENS, OUTPUT_TOKENS, script
 
@@ -53,9 +54,11 @@ class Stream(StreamedResponse):
 
 
 @asynccontextmanager
-async def open_agent(folder, url):
+async def open_agent(folder, url, aiohttp=False):
     if url:
-        model = OpenAIChatModel("scripted", provider=OpenAIProvider(base_url=url, api_key="none"))
+        model = OpenAIChatModel(
+            "scripted", provider=OpenAIProvider(openai_client=client(url, aiohttp))
+        )
     else:
         model = InProcess()
     agent = Agent(model, instructions=read_catalogue(folder), tools=ALL_TOOLS)

@@ -1,10 +1,10 @@
 from contextlib import asynccontextmanager
 
-from openai import AsyncOpenAI
 from strands import Agent, tool
 from strands.models import Model
 from strands.models.openai import OpenAIModel
 
+from benchmarks.contenders._openai import client
 from benchmarks.contenders._skills import ALL_TOOLS, read_catalogue
 from benchmarks.scenario import ANSWER, CHUNKS, INPUT_TOKENS, OUTPUT_TOKENS, script
 
@@ -42,9 +42,9 @@ class InProcess(Model):
 
 
 @asynccontextmanager
-async def open_agent(folder, url):
+async def open_agent(folder, url, aiohttp=False):
     if url:  # Without a client of ours, it would open one for each request.
-        whole = streaming = OpenAIModel(AsyncOpenAI(base_url=url, api_key="none"), model_id="m")
+        whole = streaming = OpenAIModel(client(url, aiohttp), model_id="m")
     else:
         whole, streaming = InProcess([ANSWER]), InProcess(CHUNKS)
     shared = {
