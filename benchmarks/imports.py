@@ -30,7 +30,7 @@ def run(bench):
     }
     figures = {
         name: {column: [s[at][clock] for s in samples] for column, (at, clock) in _COLUMNS.items()}
-        for name, samples in interleave(trials, min(bench.rounds, 5)).items()
+        for name, samples in interleave(trials, min(bench.rounds, 3)).items()
     }
     rows = [["Contender", *_COLUMNS]]
     rows += [[name, *map(spread, columns.values())] for name, columns in figures.items()]
