@@ -17,8 +17,16 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 import anyio
+from anyio.lowlevel import checkpoint_if_cancelled
 
 T = TypeVar("T")
+
+
+async def raise_if_cancelled() -> None:
+    """Deliver a cancellation that is on its way. Otherwise it costs no turn of the loop."""
+    if (task := asyncio.current_task()) and task.cancelling():
+        await asyncio.sleep(0)
+    await checkpoint_if_cancelled()
 
 
 async def join(tasks: Collection[asyncio.Future[Any]]) -> None:
@@ -62,24 +70,33 @@ async def run_together(
     assert caller is not None
     earlier_cancellations = caller.cancelling()
     failures: list[BaseException] = []
+    running = 0
 
     async def run(job: Callable[[], Awaitable[None]]) -> None:
-        if owner and owner.cancelling():
-            await asyncio.sleep(0)  # Its turn to pass that on.
-        if failures or caller.cancelling() > earlier_cancellations:
-            return
+        nonlocal running
         try:
-            await job()
+            if owner and owner.cancelling():
+                await asyncio.sleep(0)  # Its turn to pass that on.
+            if not failures and caller.cancelling() <= earlier_cancellations:
+                await job()
         except BaseException as error:
             failures.append(error)
             raise
+        finally:
+            running -= 1
+            if (failures or not running) and not settled.done():
+                settled.set_result(None)
 
-    tasks = [asyncio.create_task(run(job)) for job in jobs]
+    loop = caller.get_loop()
+    settled = loop.create_future()  # Wakes the caller a turn sooner than asyncio.wait does.
+    tasks = [loop.create_task(run(job)) for job in jobs]
+    running = len(tasks)
     try:
         if tasks:
-            await asyncio.wait(tasks, return_when=asyncio.FIRST_EXCEPTION)
+            await settled
     finally:
-        await cancel_and_join(tasks)
+        if running or failures:
+            await cancel_and_join(tasks)
     if failures:
         raise failures[0]
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from agentskills.errors import AgentSkillsError, ConfigurationError, HookError
-from agentskills.events import ErrorEvent, Event
+from agentskills.events import ErrorEvent, Event, ReasoningChunkEvent
 
 if TYPE_CHECKING:
     from agentskills.sessions import Session
@@ -38,10 +38,22 @@ class _Subscription:
     observer: bool
 
 
+class _Routes(dict[type[Event], tuple[_Subscription, ...]]):
+    """Who gets each class of event, in order. Worked out on first use."""
+
+    def __init__(self, subscriptions: list[_Subscription]) -> None:
+        self._subscriptions = subscriptions
+
+    def __missing__(self, event_type: type[Event]) -> tuple[_Subscription, ...]:
+        matching = (s for s in self._subscriptions if issubclass(event_type, s.event_type))
+        route = self[event_type] = tuple(sorted(matching, key=lambda s: s.priority))
+        return route
+
+
 class EventBus:
     def __init__(self) -> None:
         self._subscriptions: list[_Subscription] = []
-        self._routes: dict[type[Event], tuple[_Subscription, ...]] = {}
+        self._routes = _Routes(self._subscriptions)
         # At most one `agent.stream` per session. It gets each event after all the hooks.
         self._streams: dict[Session, Callable[[Event], Awaitable[object] | None]] = {}
 
@@ -87,11 +99,26 @@ class EventBus:
 
     def has_listeners(self, event_type: type[Event], session: Session) -> bool:
         """Whether publishing such an event would reach anyone."""
-        return session in self._streams or bool(self._route(event_type))
+        return session in self._streams or bool(self._routes[event_type])
+
+    def _chunk_publisher(self, session: Session) -> Callable[[str, str], Awaitable[None]] | None:
+        """`publish` for one response's chunks, which are many, and mostly go to a stream alone."""
+        if not self.has_listeners(ReasoningChunkEvent, session):
+            return None
+        stream, routes = self._streams.get(session), self._routes
+
+        async def publish_chunk(text: str, thinking: str) -> None:
+            event = ReasoningChunkEvent(session, text, thinking)
+            if routes[ReasoningChunkEvent] or stream is None:
+                await self.publish(event)
+            elif back_pressure := stream(event):
+                await back_pressure
+
+        return publish_chunk
 
     async def publish(self, event: _E) -> _E:
         """Run the handlers one after another, and return the event as they left it."""
-        for subscription in self._route(type(event)):
+        for subscription in self._routes[type(event)]:
             try:
                 outcome = subscription.handler(event)
                 if outcome is not None and inspect.isawaitable(outcome):
@@ -102,13 +129,6 @@ class EventBus:
         if stream and (back_pressure := stream(event)):
             await back_pressure
         return event
-
-    def _route(self, event_type: type[Event]) -> tuple[_Subscription, ...]:
-        route = self._routes.get(event_type)
-        if route is None:
-            matching = (s for s in self._subscriptions if issubclass(event_type, s.event_type))
-            route = self._routes[event_type] = tuple(sorted(matching, key=lambda s: s.priority))
-        return route
 
 
 def _handle_failure(subscription: _Subscription, event: Event, error: Exception) -> None:

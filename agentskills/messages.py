@@ -1,8 +1,8 @@
 """Messages and their blocks: immutable values that every other part shares."""
 
 import base64
-import secrets
-from collections.abc import Iterable, Mapping
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self, TypeAlias, get_args
 
@@ -155,15 +155,11 @@ class Message(_Encodable):
     ) -> None:
         if role not in _BLOCKS_BY_ROLE:
             raise ConfigurationError(f"A message's role is one of {get_args(Role)}, not {role!r}.")
-        blocks = _as_blocks(content)
-        for block in blocks:
-            if not isinstance(block, _BLOCKS_BY_ROLE[role]):
-                raise ConfigurationError(f"A {role} message cannot hold a {type(block).__name__}.")
         object.__setattr__(self, "role", role)
-        object.__setattr__(self, "content", blocks)
+        object.__setattr__(self, "content", _as_blocks(content, _BLOCKS_BY_ROLE[role], role))
         object.__setattr__(self, "name", name)
         object.__setattr__(self, "metadata", metadata or {})
-        object.__setattr__(self, "id", id or secrets.token_hex(12))
+        object.__setattr__(self, "id", id or os.urandom(12).hex())
 
     @property
     def text(self) -> str:
@@ -206,15 +202,25 @@ class Usage:
         )
 
 
-def _as_blocks(content: Any) -> tuple[Block, ...]:
+def _as_blocks(
+    content: Any, kinds: tuple[type, ...] = (TextBlock, ImageBlock), role: str = "tool"
+) -> tuple[Any, ...]:
     if isinstance(content, str):
-        return (TextBlock(content),)
+        content = (TextBlock(content),)
+    if isinstance(content, (tuple, list)):
+        for block in content:
+            if not isinstance(block, kinds):
+                break
+        else:
+            return tuple(content)
     is_collection = isinstance(content, Iterable) and not isinstance(content, Mapping | bytes)
     items = content if is_collection else [content]
     blocks = tuple([TextBlock(item) if isinstance(item, str) else item for item in items])
     for block in blocks:
         if not isinstance(block, Block):
             raise ConfigurationError(f"Content is text or blocks, not a {type(block).__name__}.")
+        if not isinstance(block, kinds):
+            raise ConfigurationError(f"A {role} message cannot hold a {type(block).__name__}.")
     return blocks
 
 
@@ -226,5 +232,7 @@ def _require_messages(items: Iterable[object]) -> None:
             )
 
 
-def _text_of(blocks: Iterable[Block]) -> str:
+def _text_of(blocks: Sequence[Block]) -> str:
+    if len(blocks) == 1 and isinstance(blocks[0], TextBlock):
+        return blocks[0].text
     return "\n\n".join([block.text for block in blocks if isinstance(block, TextBlock)])

@@ -1,8 +1,8 @@
 """Where a call can end early: at a pre-event."""
 
-import asyncio
 from typing import TypeVar
 
+from agentskills._concurrency import raise_if_cancelled
 from agentskills.bus import EventBus
 from agentskills.events import PreEvent
 from agentskills.messages import StopReason
@@ -21,6 +21,5 @@ async def announce(bus: EventBus, event: _E) -> _E:
     await bus.publish(event)
     if event.stop_text is not None:
         raise CallStopped(event.stop_text)
-    # Delivers a pending cancellation, and lets other calls run when nothing else awaits.
-    await asyncio.sleep(0)
+    await raise_if_cancelled()
     return event

@@ -18,7 +18,6 @@ from agentskills.events import (
     PostReasoningEvent,
     PreCallEvent,
     PreReasoningEvent,
-    ReasoningChunkEvent,
 )
 from agentskills.messages import (
     Message,
@@ -107,11 +106,8 @@ class Loop:
         asked = PreReasoningEvent(session, parts.model, messages, tools, settings, step)
         await announce(parts.bus, asked)
 
-        listening = parts.bus.has_listeners(ReasoningChunkEvent, session)
-        response = await asked.model.generate(
-            ModelRequest(asked.messages, asked.tools, asked.settings),
-            self._publish_chunk if listening else None,
-        )
+        request = ModelRequest(asked.messages, asked.tools, asked.settings)
+        response = await asked.model.generate(request, parts.bus._chunk_publisher(session))
         session.usage += response.usage
 
         message = Message("assistant", response.content, name=parts.name)
@@ -136,9 +132,6 @@ class Loop:
         tools = self._parts.toolkit.available(session)
         offered = [tool for tool in tools if tool.name in session._paused_tools]
         await self._act(session.messages[-1], offered, self._decisions)
-
-    async def _publish_chunk(self, text: str, thinking: str) -> None:
-        await self._parts.bus.publish(ReasoningChunkEvent(self._session, text, thinking))
 
     async def _finish(self, answer: Message, reason: StopReason) -> Reply:
         usage = self._session.usage - self._earlier_usage

@@ -13,11 +13,12 @@ from agentskills.events import (
     PostActingEvent,
     PostCallEvent,
     PreEvent,
+    ReasoningChunkEvent,
     SubAgentEvent,
 )
 from agentskills.sessions import Session
 
-_MAX_BUFFERED = 64
+_MAX_BUFFERED = 256
 # Waiting on these would let a reader who leaves lose a result that already exists.
 _NEVER_WAITED_ON = (PostActingEvent, PostCallEvent, ErrorEvent)
 
@@ -26,7 +27,7 @@ class EventStream(Generic[Output]):
     """The events of one call. Enter it with `async with`; leaving early cancels the call.
 
     The call waits at each pre-event until the reader asks for the next one, so a reader who leaves
-    there knows that the step never began. Chunks run at most 64 ahead of the reader.
+    there knows that the step never began. Chunks run at most 256 ahead of the reader.
     """
 
     def __init__(self, call: Call, own_session: Session | None) -> None:
@@ -35,8 +36,8 @@ class EventStream(Generic[Output]):
         self._task: asyncio.Task[Reply[Output]] | None = None
         self._reader: asyncio.Task[object] | None = None
         self._buffer: deque[Event] = deque()
-        self._readable = asyncio.Event()
-        self._drained = asyncio.Event()
+        self._readers: list[asyncio.Future[None]] = []
+        self._writers: list[asyncio.Future[None]] = []
 
     @property
     def reply(self) -> Reply[Output]:
@@ -50,9 +51,9 @@ class EventStream(Generic[Output]):
             raise ConfigurationError("A stream runs once. Call agent.stream() again.")
         running = self._call.run(self._put, asyncio.current_task())
         self._task = asyncio.create_task(running)
-        self._task.add_done_callback(lambda _: self._readable.set())
+        self._task.add_done_callback(lambda _: _wake(self._readers))
         try:
-            await self._readable.wait()
+            await self._wait_for_more()
             if self._task.done() and not self._buffer:  # It never began: the session is busy, say.
                 self._task.result()
         except BaseException:
@@ -72,26 +73,44 @@ class EventStream(Generic[Output]):
         return self
 
     async def __anext__(self) -> Event:
-        if self._task is None:
-            raise ConfigurationError("Enter the stream first: async with agent.stream(...) as s.")
-        self._reader = asyncio.current_task()
         while not self._buffer:
+            if self._task is None:
+                raise ConfigurationError("Enter the stream first: async with agent.stream(...).")
             if self._task.done():
                 if not self._task.cancelled():
                     self._task.result()
                 raise StopAsyncIteration
-            self._drained.set()
-            self._readable.clear()
-            await self._readable.wait()
+            await self._wait_for_more()
         return self._buffer.popleft()
+
+    def _wait_for_more(self) -> Awaitable[None]:
+        self._reader = asyncio.current_task()
+        _wake(self._writers)
+        return _waiter(self._readers)
 
     def _put(self, event: Event) -> Awaitable[object] | None:
         self._buffer.append(event)
-        self._readable.set()
+        if self._readers:
+            _wake(self._readers)
+        is_full = len(self._buffer) >= _MAX_BUFFERED
+        if type(event) is ReasoningChunkEvent and not is_full:
+            return None
         event = event.event if isinstance(event, SubAgentEvent) else event
-        full = len(self._buffer) >= _MAX_BUFFERED and not isinstance(event, _NEVER_WAITED_ON)
+        must_wait = isinstance(event, PreEvent) or (
+            is_full and not isinstance(event, _NEVER_WAITED_ON)
+        )
         # A reader who publishes events of its own cannot wait for itself.
-        if (full or isinstance(event, PreEvent)) and asyncio.current_task() is not self._reader:
-            self._drained.clear()
-            return self._drained.wait()
+        if must_wait and asyncio.current_task() is not self._reader:
+            return _waiter(self._writers)
         return None
+
+
+def _waiter(waiters: list[asyncio.Future[None]]) -> asyncio.Future[None]:
+    waiters.append(asyncio.get_running_loop().create_future())
+    return waiters[-1]
+
+
+def _wake(waiters: list[asyncio.Future[None]]) -> None:
+    while waiters:
+        if not (waiter := waiters.pop(0)).done():
+            waiter.set_result(None)

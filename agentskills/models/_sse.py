@@ -5,6 +5,7 @@ from pydantic_core import from_json
 from agentskills.errors import ModelError
 
 _MAX_EVENT_BYTES = 16 * 2**20
+_NEWLINE = ord("\n")
 
 
 class SSEDecoder:
@@ -12,24 +13,22 @@ class SSEDecoder:
 
     def __init__(self) -> None:
         self.done = False
-        self._unfinished_line = b""
-        self._data = b""
+        self._unfinished = b""
 
     def feed(self, piece: bytes) -> list[Any]:
-        lines = (self._unfinished_line + piece).split(b"\n")
-        self._unfinished_line = lines.pop()
+        *events, self._unfinished = (self._unfinished + piece.replace(b"\r", b"")).split(b"\n\n")
         payloads = []
-        for line in lines:
-            if line.startswith(b"data:"):
-                self._data += line[5:]
-            elif self._data and not line.strip():
-                data, self._data = self._data.strip(), b""
-                if data == b"[DONE]":
-                    self.done = True
-                    break
-                if data:
-                    payloads.append(parse_payload(data))
-        if len(self._unfinished_line) + len(self._data) > _MAX_EVENT_BYTES:
+        for event in events:
+            if event[:7] == b"data: {" and _NEWLINE not in event:  # As nearly all are.
+                payloads.append(parse_payload(event[6:]))
+                continue
+            lines = [line[5:] for line in event.split(b"\n") if line.startswith(b"data:")]
+            if (data := b"".join(lines).strip()) == b"[DONE]":
+                self.done = True
+                break
+            if data:
+                payloads.append(parse_payload(data))
+        if len(self._unfinished) > _MAX_EVENT_BYTES:
             raise ModelError(f"sent an event of over {_MAX_EVENT_BYTES // 2**20} MiB")
         return payloads
 

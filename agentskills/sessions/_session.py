@@ -1,4 +1,4 @@
-import secrets
+import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
@@ -7,6 +7,8 @@ from typing import Any, Self
 from agentskills._concurrency import uninterrupted
 from agentskills.errors import SessionBusyError
 from agentskills.messages import Message, Usage, _require_messages
+
+_UNUSED = Usage()
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,12 +46,12 @@ class Session:
         messages: Iterable[Message] = (),
         metadata: Mapping[str, Any] | None = None,
     ) -> None:
-        self.id = id or secrets.token_hex(16)
+        self.id = id or os.urandom(16).hex()
         self.user_id = user_id
         self.messages = list(messages)
         _require_messages(self.messages)
         self.metadata = dict(metadata or {})
-        self.usage = Usage()
+        self.usage = _UNUSED
         self.active_skills: list[str] = []
         self.skill_switches: dict[str, bool] = {}
         self.active_tool_groups: set[str] = set()

@@ -46,7 +46,7 @@ async def test_a_slow_reader_holds_the_model_back():
             pass
         for _ in range(200):
             await asyncio.sleep(0)
-        assert len(produced) == 64
+        assert len(produced) == 256
         async for _ in events:
             pass
     assert events.reply.text == "word " * 1000
