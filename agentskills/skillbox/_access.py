@@ -61,30 +61,36 @@ class Access:
         else:
             call = self.call(session)
             snapshot, view = call.snapshot, call.permitted
+        if not (self.switches or (session and session.skill_switches)):
+            return view
         off = {name for name, active in self._switches(view, session).items() if not active}
         return snapshot.view_without(view, frozenset(off)) if off else view
 
     def active(self, session: Session) -> dict[str, Entry]:
         """By name, the latest last."""
-        view = self.call(session).permitted
-        switches = self._switches(view, session)
-        names = [name for name in switches if name not in session.active_skills]
-        return {
-            name: view.entries[name]
-            for name in names + session.active_skills
-            if switches.get(name, True) and name in view.entries
-        }
+        names = session.active_skills
+        if self.switches or session.skill_switches:
+            switches = self._switches(self.call(session).permitted, session)
+            switched = [name for name in switches if name not in names]
+            names = [name for name in switched + names if switches.get(name, True)]
+        if not names:
+            return {}
+        entries = self.call(session).permitted.entries
+        return {name: entries[name] for name in names if name in entries}
 
     def activate(self, name: str, session: Session) -> bool:
         """Returns whether the skill was inactive before."""
         is_new = name not in self.active(session)
-        session.active_skills[:] = [*(n for n in session.active_skills if n != name), name]
+        if name in session.active_skills:
+            session.active_skills.remove(name)
+        session.active_skills.append(name)
         self.sync_groups(session)
         return is_new
 
     def sync_groups(self, session: Session) -> None:
         groups = session.active_tool_groups
-        groups.difference_update([group for group in groups if group.startswith(GROUP_PREFIX)])
+        if groups:
+            groups -= {group for group in groups if group.startswith(GROUP_PREFIX)}
         call = self.call(session)
         for entry in self.active(session).values():
             groups.update(call.snapshot.tool_groups(entry))
@@ -120,8 +126,6 @@ class Access:
 
     def _switches(self, view: View, session: Session | None) -> dict[str, bool]:
         """By name. A session's own switch outranks the one for all."""
-        if not self.switches and not (session and session.skill_switches):
-            return {}
         layers = (self.switches, session.skill_switches if session else {})
         return {
             entry.summary.name: active

@@ -1,4 +1,5 @@
 import logging
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Self
 
@@ -10,7 +11,7 @@ from agentskills.skillbox._box import SkillBox
 from agentskills.skillbox._catalogue import LOAD_TOOL
 from agentskills.skillbox._loader import holder_of
 from agentskills.skillbox._pages import count_pages
-from agentskills.skillbox._snapshot import GROUP_PREFIX, View, with_skill_ids
+from agentskills.skillbox._snapshot import GROUP_PREFIX, Entry, View, with_skill_ids
 
 _logger = logging.getLogger("agentskills")
 _EARLY = 10  # Hooks at the default priority see the request with its skills.
@@ -63,30 +64,26 @@ class SkillHook:
 
     async def _show_skills(self, event: PreReasoningEvent) -> None:
         self._access.call(event.session).request = event
-        view = self._access.view(event.session)
+        view, active = self._access.view(event.session), self._access.active(event.session)
         if view.is_whole:
-            self._offer_skill_ids(event, view)
+            self._offer_skill_ids(event, view, active)
         else:
             await self.box._finder.add_matches(event)
 
-        index = next((i for i, m in enumerate(event.messages) if m.role == "system"), None)
-        system = None if index is None else event.messages[index]
-        if view.catalogue:
-            system = view.with_catalogue(system)
-        if missing := await self._secure_instructions(event):
-            system = system or Message("system", ())
-            system = replace(system, content=(*system.content, *missing))
-        if system and index is None:
-            event.messages.insert(0, system)
-        elif system and index is not None:
-            event.messages[index] = system
+        missing = await self._secure_instructions(event, active) if active else []
+        if view.catalogue or missing:
+            system, place = _system_message(event.messages)
+            system = view.with_catalogue(system) if view.catalogue else system
+            if missing or system is None:
+                system = system or Message("system", ())
+                system = replace(system, content=(*system.content, *missing))
+            event.messages[place] = [system]
 
-    def _offer_skill_ids(self, event: PreReasoningEvent, view: View) -> None:
+    def _offer_skill_ids(self, event: PreReasoningEvent, view: View, active: Mapping[str, Entry]) -> None:
         plain = self.box._loader.tool
         if plain in event.tools:
             # A skill that only the host may load still has files for the model to read.
-            active = [entry.summary for entry in self._access.active(event.session).values()]
-            unlisted = [skill.skill_id for skill in active if not skill.model_invocable]
+            unlisted = [entry.summary.skill_id for entry in active.values() if not entry.is_listed]
             index = event.tools.index(plain)
             if unlisted:
                 event.tools[index] = with_skill_ids(plain, [*view.listed, *unlisted])
@@ -95,16 +92,16 @@ class SkillHook:
             else:
                 del event.tools[index]
 
-    async def _secure_instructions(self, event: PreReasoningEvent) -> list[TextBlock]:
+    async def _secure_instructions(self, event: PreReasoningEvent, active: Mapping[str, Entry]) -> list[TextBlock]:
         """Pin the active skills' instructions that the request has, and return those it lacks.
 
         So a skill's tools never come without them, however it became active.
         """
         call = self._access.call(event.session)
         missing = []
-        for name, entry in sorted(self._access.active(event.session).items()):
+        for name, entry in sorted(active.items()):
             try:
-                skill = await self._access.fetch(entry, event.session)
+                skill = call.skills.get(name) or await self._access.fetch(entry, event.session)
             except AgentSkillsError as error:
                 _logger.warning("The instructions of %s are left out: %s", name, error)
                 continue
@@ -142,5 +139,18 @@ def _forget_loaded_skills(event: PreCallEvent) -> None:
         event.session.active_skills.clear()
 
 
+def _system_message(messages: list[Message]) -> tuple[Message | None, slice]:
+    """The first one and its place; without one, the place for it."""
+    for index, message in enumerate(messages):
+        if message.role == "system":
+            return message, slice(index, index + 1)
+    return None, slice(0, 0)
+
+
 def _has_result(call_id: str, messages: list[Message]) -> bool:
-    return any(result.id == call_id for m in reversed(messages) for result in m.tool_results)
+    for message in reversed(messages):
+        if message.role == "tool":
+            for result in message.tool_results:
+                if result.id == call_id:
+                    return True
+    return False

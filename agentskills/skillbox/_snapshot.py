@@ -113,9 +113,9 @@ class Snapshot:
     def tool_groups(self, entry: Entry) -> list[str]:
         """Tools that were bound before the repositories were read may be under the id."""
         name, id = entry.summary.name, entry.summary.skill_id
-        return [
-            GROUP_PREFIX + key for key in ([name] if id in self.everything.entries else [name, id])
-        ]
+        if id in self.everything.entries:
+            return [GROUP_PREFIX + name]
+        return [GROUP_PREFIX + name, GROUP_PREFIX + id]
 
     def view_of(self, names: tuple[str, ...]) -> View:
         """Sessions with the same rights share one view."""
