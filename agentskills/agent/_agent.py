@@ -1,3 +1,5 @@
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
 from typing import TYPE_CHECKING, Self
@@ -13,12 +15,14 @@ from agentskills.errors import ConfigurationError
 from agentskills.events import Event, PreActingEvent, PreReasoningEvent
 from agentskills.messages import Message
 from agentskills.models import ChatModel, LiteLLMModel
-from agentskills.sessions import Session, SessionStore
+from agentskills.sessions import Session
 from agentskills.skillbox import SkillBox, SkillHook
 from agentskills.tools import Tool, Toolkit
 
 if TYPE_CHECKING:
     from typing_extensions import TypeForm
+
+    from agentskills.sessions import SessionStore
 
 _AFTER_TOOLS_ARE_CHOSEN = 9000
 _AFTER_ALL_HOOKS = 1_000_000
@@ -124,7 +128,7 @@ class ReActAgent:
         skills: Iterable[str] = (),
         deps: object = None,
         decisions: Mapping[str, bool] | None = None,
-        output: "TypeForm[Output]" = str,  # type: ignore[assignment]
+        output: TypeForm[Output] = str,  # type: ignore[assignment]
     ) -> Reply[Output]:
         """Answer a message, or go on after decisions on approvals.
 
@@ -154,7 +158,7 @@ class ReActAgent:
         skills: Iterable[str] = (),
         deps: object = None,
         decisions: Mapping[str, bool] | None = None,
-        output: "TypeForm[Output]" = str,  # type: ignore[assignment]
+        output: TypeForm[Output] = str,  # type: ignore[assignment]
     ) -> EventStream[Output]:
         """Like `call`, but yields the call's events: `async with agent.stream(...) as events`."""
         return EventStream(

@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from agentskills._text import validation_problems
+from agentskills._tool_names import OUTPUT_TOOL
 from agentskills.errors import ConfigurationError, OutputError
 from agentskills.events import PreReasoningEvent
 from agentskills.messages import Message, TextBlock, ToolUseBlock, Usage
@@ -17,7 +18,6 @@ from agentskills.models._wrapper import ModelWrapper
 from agentskills.sessions import Session
 from agentskills.tools import Tool
 
-OUTPUT_TOOL = "final_answer"
 _DESCRIPTION = (
     "Give your final answer. Always answer with this, by itself, and never in plain text."
 )

@@ -8,6 +8,7 @@ from itertools import takewhile
 from typing import Any
 
 from agentskills._text import clip
+from agentskills._tool_names import LOAD_TOOL
 from agentskills.agent import ReActAgent, Reply
 from agentskills.cli._terminal import confirm, note, plain
 from agentskills.events import (
@@ -21,7 +22,6 @@ from agentskills.events import (
     SkillActivatedEvent,
 )
 from agentskills.sessions import Session
-from agentskills.skillbox._catalogue import LOAD_TOOL
 
 _MAX_SHOWN_CHARS = 400
 _SCRIPT_RESULT = re.compile(r"^<returncode>(\d+)</returncode>.*</stderr>", re.DOTALL)

@@ -13,6 +13,7 @@ from anyio import to_thread
 
 from agentskills._concurrency import PerLoop
 from agentskills._text import ClippedText, listing
+from agentskills._tool_names import SHELL_TOOL
 from agentskills.errors import ConfigurationError, SandboxUnavailableError, ToolError
 from agentskills.execution._command import Command, parse
 from agentskills.execution._dependencies import environment_for, requirements_of
@@ -24,7 +25,6 @@ from agentskills.tools import Tool, ToolContext
 
 Approval: TypeAlias = Callable[[str], bool | Awaitable[bool]]
 
-SHELL_TOOL = "execute_shell_command"
 
 _logger = logging.getLogger("agentskills")
 _MAX_COMMAND_CHARS = 30_000

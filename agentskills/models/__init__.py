@@ -1,12 +1,24 @@
 """The model interface and its adapters. Their heavy libraries are imported on first use."""
 
+from typing import TYPE_CHECKING
+
+from agentskills._lazy import lazy_names
 from agentskills.models._base import ChatModel, DeltaHandler, ModelRequest, ModelResponse
 from agentskills.models._embedding.base import Embedder
-from agentskills.models._embedding.litellm import LiteLLMEmbedder
-from agentskills.models._embedding.local import LocalEmbedder
 from agentskills.models._litellm import LiteLLMModel
-from agentskills.models._local.model import LocalModel
 from agentskills.models._openai_chat import OpenAIChatModel
+
+if TYPE_CHECKING:
+    from agentskills.models._embedding.litellm import LiteLLMEmbedder
+    from agentskills.models._embedding.local import LocalEmbedder
+    from agentskills.models._local.model import LocalModel
+else:
+    __getattr__ = lazy_names(
+        __name__,
+        LiteLLMEmbedder="_embedding.litellm",
+        LocalEmbedder="_embedding.local",
+        LocalModel="_local.model",
+    )
 
 __all__ = [
     "ChatModel",

@@ -1,12 +1,26 @@
 """Where skills are kept. Drivers are imported on first use."""
 
+from typing import TYPE_CHECKING
+
+from agentskills._lazy import lazy_names
 from agentskills.repositories._base import AgentSkillRepository
 from agentskills.repositories._filesystem import FileSystemSkillRepository
-from agentskills.repositories._git.repository import GitSkillRepository
-from agentskills.repositories._mysql.repository import MySQLSkillRepository
-from agentskills.repositories._nacos.repository import NacosSkillRepository
-from agentskills.repositories._open import open_repository
-from agentskills.repositories._package import PackageSkillRepository
+
+if TYPE_CHECKING:
+    from agentskills.repositories._git.repository import GitSkillRepository
+    from agentskills.repositories._mysql.repository import MySQLSkillRepository
+    from agentskills.repositories._nacos.repository import NacosSkillRepository
+    from agentskills.repositories._open import open_repository
+    from agentskills.repositories._package import PackageSkillRepository
+else:
+    __getattr__ = lazy_names(
+        __name__,
+        GitSkillRepository="_git.repository",
+        MySQLSkillRepository="_mysql.repository",
+        NacosSkillRepository="_nacos.repository",
+        open_repository="_open",
+        PackageSkillRepository="_package",
+    )
 
 __all__ = [
     "AgentSkillRepository",

@@ -78,7 +78,7 @@ def create_app(
     assert agent.store is not None
     service = Service(agent, agent.store, limits or ServerLimits())
     if agent.skill_box:
-        agent.skill_box._execution.site.workspaces.require_per_session()
+        agent.skill_box._need_execution().site.workspaces.require_per_session()
 
     def route(method: str, path: str, handler: _Handler, *, public: bool = False) -> Route:
         async def endpoint(request: Request) -> Response:

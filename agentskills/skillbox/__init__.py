@@ -1,7 +1,14 @@
 """The skill system: a plugin that attaches to an agent through its bus."""
 
+from typing import TYPE_CHECKING
+
+from agentskills._lazy import lazy_names
 from agentskills.skillbox._box import SkillBox
-from agentskills.skillbox._code_execution import CodeExecutionBuilder
 from agentskills.skillbox._hook import SkillHook
+
+if TYPE_CHECKING:
+    from agentskills.skillbox._code_execution import CodeExecutionBuilder
+else:
+    __getattr__ = lazy_names(__name__, CodeExecutionBuilder="_code_execution")
 
 __all__ = ["CodeExecutionBuilder", "SkillBox", "SkillHook"]

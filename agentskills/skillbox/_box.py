@@ -1,10 +1,12 @@
+from __future__ import annotations
+
 import asyncio
 import inspect
 import logging
 import weakref
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from agentskills._concurrency import cancel_and_join, uninterrupted
 from agentskills._text import listing
@@ -12,13 +14,11 @@ from agentskills.bundle import AgentSkill, Diagnostic, SkillSummary
 from agentskills.bus import EventBus
 from agentskills.errors import AgentSkillsError, ConfigurationError, SkillNotFoundError
 from agentskills.events import RepositoryStatusEvent
-from agentskills.execution import Workspace
 from agentskills.models import Embedder
 from agentskills.repositories import AgentSkillRepository
 from agentskills.sessions import Session
 from agentskills.skillbox._access import ASYNC_FILTER, Access, SkillFilter
 from agentskills.skillbox._cache import SkillCache
-from agentskills.skillbox._code_execution import CodeExecution, CodeExecutionBuilder
 from agentskills.skillbox._finder import Finder
 from agentskills.skillbox._library import Library
 from agentskills.skillbox._loader import Loader
@@ -26,6 +26,10 @@ from agentskills.skillbox._search.searcher import Searcher
 from agentskills.skillbox._snapshot import GROUP_PREFIX, SEARCH_GROUP, Budget, Entry
 from agentskills.tools import Tool, Toolkit
 from agentskills.tools._toolkit import as_tool_list
+
+if TYPE_CHECKING:
+    from agentskills.execution import Workspace
+    from agentskills.skillbox._code_execution import CodeExecution, CodeExecutionBuilder
 
 _logger = logging.getLogger("agentskills")
 _SMALLEST_BUDGET = 2000
@@ -101,11 +105,9 @@ class SkillBox:
         )
         self._cache = SkillCache(cache_bytes)
         self._access = Access(self._library, self._cache, skill_filter)
-        self._execution = CodeExecution(self._access)
+        self._execution: CodeExecution | None = None
         self._finder = Finder(self._access, self._searcher)
-        self._loader = Loader(
-            self._access, self._finder, self.toolkit, self._execution.stage_if_enabled
-        )
+        self._loader = Loader(self._access, self._finder, self.toolkit, self._stage)
         self._buses: weakref.WeakSet[EventBus] = weakref.WeakSet()
         self._watch = watch
         self._watch_interval = watch_interval
@@ -217,22 +219,23 @@ class SkillBox:
     async def upload_skill_files(self) -> dict[str, Path]:
         """Stage every skill on disk now, not when first loaded. Returns the folders by name."""
         await self._ensure_read()
+        stager = self._need_execution().stager
         return {
-            name: (await self._execution.stager.stage(entry, await self._cache.get(entry))).path
+            name: (await stager.stage(entry, await self._cache.get(entry))).path
             for name, entry in self._library.snapshot.everything.entries.items()
         }
 
     def code_execution(self) -> CodeExecutionBuilder:
         """Choose the tools that run scripts and handle files; finish with `.enable()`."""
-        return CodeExecutionBuilder(self._execution, self.toolkit)
+        return self._need_execution().builder(self.toolkit)
 
     async def workspace(self, session: Session) -> Workspace:
         """The session's working folder, to put files in and to take results out."""
-        return await self._execution.site.workspaces.get(session)
+        return await self._need_execution().site.workspaces.get(session)
 
     async def remove_workspace(self, session: Session) -> None:
         """Delete the session's own working folder, lasting or not."""
-        await self._execution.site.workspaces.remove(session)
+        await self._need_execution().site.workspaces.remove(session)
 
     async def __aenter__(self) -> Self:
         """Read the repositories, and watch them until the last user leaves."""
@@ -240,7 +243,8 @@ class SkillBox:
         try:
             await self.refresh()
             await self._searcher.prepare(self._library.snapshot)
-            await self._execution.open(self.repositories)
+            if self._execution:
+                await self._execution.open(self.repositories)
         except BaseException:
             await self.__aexit__()
             raise
@@ -257,6 +261,18 @@ class SkillBox:
         """Stop watching, close the repositories and remove temporary folders."""
         await uninterrupted(self._release())
 
+    def _need_execution(self) -> CodeExecution:
+        """A box that runs no scripts never imports what runs them."""
+        if self._execution is None:
+            from agentskills.skillbox._code_execution import CodeExecution
+
+            self._execution = CodeExecution(self._access)
+        return self._execution
+
+    async def _stage(self, entry: Entry, session: Session) -> None:
+        if self._execution:
+            await self._execution.stage_if_enabled(entry, session)
+
     def _bind(self, key: str, tools: Iterable[Tool | Callable[..., Any]]) -> None:
         for tool in as_tool_list(tools):
             self.toolkit._confine_to(GROUP_PREFIX + key, tool)
@@ -265,7 +281,8 @@ class SkillBox:
         if self._watcher:
             watcher, self._watcher = self._watcher, None
             await cancel_and_join([watcher])
-        await self._execution.aclose()
+        if self._execution:
+            await self._execution.aclose()
         await self._searcher.aclose()
         for repository in self.repositories:
             await repository.aclose()
@@ -285,7 +302,8 @@ class SkillBox:
 
     def _forget_old_versions(self, current: set[Entry]) -> None:
         self._cache.retain(current)
-        self._execution.stager.retain(current)
+        if self._execution:
+            self._execution.stager.retain(current)
 
     def _not_found(self, skill_id: str) -> SkillNotFoundError:
         names = listing(self._library.snapshot.everything.entries)

@@ -5,10 +5,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from agentskills._text import clip
+from agentskills._tool_names import LOAD_TOOL, SEARCH_TOOL
 from agentskills.bundle import SkillSummary
-
-LOAD_TOOL = "load_skill_through_path"
-SEARCH_TOOL = "search_skills"
 
 _USAGE = """\
 ## Skills

@@ -30,6 +30,9 @@ class CodeExecution:
         self._access = access
         self._opened: AsyncExitStack | None = None
 
+    def builder(self, toolkit: Toolkit) -> "CodeExecutionBuilder":
+        return CodeExecutionBuilder(self, toolkit)
+
     async def stage_if_enabled(self, entry: Entry, session: Session) -> None:
         if self.tools:
             await self._stage(entry, session)

@@ -4,11 +4,12 @@ from dataclasses import replace
 from typing import Any
 
 from agentskills._text import listing
+from agentskills._tool_names import SEARCH_TOOL
 from agentskills.events import PreReasoningEvent
 from agentskills.messages import Message, TextBlock
 from agentskills.sessions import Session
 from agentskills.skillbox._access import Access
-from agentskills.skillbox._catalogue import SEARCH_TOOL, render_matches
+from agentskills.skillbox._catalogue import render_matches
 from agentskills.skillbox._search.searcher import Searcher
 from agentskills.skillbox._snapshot import Entry
 from agentskills.tools import Tool, ToolContext
@@ -56,11 +57,7 @@ class Finder:
         return call.matched[2]
 
     async def _search_skills(self, context: ToolContext[Any], query: str) -> str:
-        """Find skills for a task. Returns the best matches, with the ids to load them by.
-
-        Args:
-            query: A few words on what the skill should do.
-        """
+        """Find skills by a few words on the task. Returns the best matches and their ids."""
         found = await self.search(query, context.session, _MATCHES)
         room = self._access.view(context.session).room
         matches = render_matches([(entry.summary, entry.xml) for entry in found], room)

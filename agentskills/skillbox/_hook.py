@@ -3,12 +3,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Self
 
+from agentskills._tool_names import LOAD_TOOL
 from agentskills.bus import EventBus
 from agentskills.errors import AgentSkillsError
 from agentskills.events import PostActingEvent, PreActingEvent, PreCallEvent, PreReasoningEvent
 from agentskills.messages import Message, TextBlock
 from agentskills.skillbox._box import SkillBox
-from agentskills.skillbox._catalogue import LOAD_TOOL
 from agentskills.skillbox._loader import holder_of
 from agentskills.skillbox._pages import count_pages
 from agentskills.skillbox._snapshot import GROUP_PREFIX, Entry, View, with_skill_ids
@@ -56,7 +56,8 @@ class SkillHook:
         session = event.session
         await self.box._ensure_read()
         self._access.begin_call(session)
-        self.box._execution.site.workspaces.begin_call(session)
+        if self.box._execution:
+            self.box._execution.site.workspaces.begin_call(session)
         for name in event.skills:
             if activated := await self.box._loader.preload(name, session):
                 await bus.publish(activated)
@@ -79,7 +80,9 @@ class SkillHook:
                 system = replace(system, content=(*system.content, *missing))
             event.messages[place] = [system]
 
-    def _offer_skill_ids(self, event: PreReasoningEvent, view: View, active: Mapping[str, Entry]) -> None:
+    def _offer_skill_ids(
+        self, event: PreReasoningEvent, view: View, active: Mapping[str, Entry]
+    ) -> None:
         plain = self.box._loader.tool
         if plain in event.tools:
             # A skill that only the host may load still has files for the model to read.
@@ -92,7 +95,9 @@ class SkillHook:
             else:
                 del event.tools[index]
 
-    async def _secure_instructions(self, event: PreReasoningEvent, active: Mapping[str, Entry]) -> list[TextBlock]:
+    async def _secure_instructions(
+        self, event: PreReasoningEvent, active: Mapping[str, Entry]
+    ) -> list[TextBlock]:
         """Pin the active skills' instructions that the request has, and return those it lacks.
 
         So a skill's tools never come without them, however it became active.

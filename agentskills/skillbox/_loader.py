@@ -5,16 +5,15 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from agentskills._text import listing
+from agentskills._tool_names import LOAD_TOOL, SHELL_TOOL
 from agentskills.bundle import AgentSkill
 from agentskills.bundle._paths import SKILL_FILE, is_skill_file
 from agentskills.errors import AgentSkillsError, SkillNotFoundError, ToolError
 from agentskills.events import SkillActivatedEvent
-from agentskills.execution._shell import SHELL_TOOL
 from agentskills.messages import Message
 from agentskills.sessions import Session
 from agentskills.skillbox import _pages
 from agentskills.skillbox._access import Access
-from agentskills.skillbox._catalogue import LOAD_TOOL
 from agentskills.skillbox._finder import Finder
 from agentskills.skillbox._snapshot import Entry
 from agentskills.tools import Tool, ToolContext, Toolkit

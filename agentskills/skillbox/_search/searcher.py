@@ -13,7 +13,6 @@ from agentskills._concurrency import PerLoop
 from agentskills._text import clip
 from agentskills.errors import ConfigurationError
 from agentskills.models import Embedder
-from agentskills.skillbox._search.vectors import VectorCache
 from agentskills.skillbox._snapshot import Entry, Snapshot, View
 
 if TYPE_CHECKING:
@@ -21,6 +20,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from agentskills.skillbox._search.index import Index
+    from agentskills.skillbox._search.vectors import VectorCache
 
 _logger = logging.getLogger("agentskills")
 _MAX_QUERY_CHARS = 2000
@@ -38,7 +38,11 @@ class Searcher:
 
     def __init__(self, embedder: Embedder | None) -> None:
         self._embedder = embedder
-        self._vectors = embedder and VectorCache(embedder)
+        self._vectors: VectorCache | None = None
+        if embedder:
+            from agentskills.skillbox._search.vectors import VectorCache
+
+            self._vectors = VectorCache(embedder)
         self._slots: weakref.WeakKeyDictionary[Snapshot, _Slot] = weakref.WeakKeyDictionary()
         self._resting_until = 0.0
 

@@ -1,0 +1,6 @@
+"""The names of the built-in tools, which several layers must recognise."""
+
+LOAD_TOOL = "load_skill_through_path"
+OUTPUT_TOOL = "final_answer"
+SEARCH_TOOL = "search_skills"
+SHELL_TOOL = "execute_shell_command"
