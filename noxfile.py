@@ -45,7 +45,6 @@ def live(session):
 
 @nox.session
 def bench(session):
-    """The figures in docs/performance.md."""
-    session.install("-e", ".[server]")
-    for name in session.posargs or ["calls", "indexing", "sandbox_start", "serving"]:
-        session.run("python", f"benchmarks/{name}.py")
+    """The figures in docs/performance.md. Arguments after -- choose parts; try -- --help."""
+    install(session, "all", "bench")
+    session.run("python", "-m", "benchmarks", *session.posargs)
