@@ -7,7 +7,6 @@ from matplotlib.figure import Figure
 
 from benchmarks.calls import SSE, STREAMED, WHOLE
 from benchmarks.imports import READY_CPU
-from benchmarks.memory import COUNTS
 from benchmarks.report import number
 from benchmarks.roster import PEERS, US
 
@@ -29,14 +28,15 @@ def draw(outcomes, path):
         "In process, whole\nms of CPU a call": calls[WHOLE],
         "In process, streamed\nms of CPU a call": calls[STREAMED],
         "Over SSE\nms of CPU a call": calls[SSE],
-        f"{COUNTS[0]:,} in flight\nKiB a call": {n: [at[0]["KiB"]] for n, at in memory.items()},
+        "Memory in flight\nKiB a call": {n: [at[0]["KiB"]] for n, at in memory.items()},
         "Import until ready\ns of CPU": {n: columns[READY_CPU] for n, columns in imports.items()},
     }
     peers = sorted(set(PEERS) & set(calls[WHOLE]), key=lambda name: median(calls[WHOLE][name]))
     names = [US, *peers, *([_FLOOR] if _FLOOR in calls[SSE] else [])]
     with rc_context(_STYLE):
         # Its own white ground keeps it readable on a dark page.
-        figure = Figure((10, 1.2 + 0.3 * len(names)), layout="constrained", facecolor="white")
+        figure = Figure((10.4, 1.5 + 0.3 * len(names)), layout="constrained", facecolor="white")
+        figure.get_layout_engine().set(w_pad=0.12, h_pad=0.12)
         grid = figure.subplots(1, len(panels), sharey=True)
         for axes, (title, samples) in zip(grid, panels.items(), strict=True):
             _draw_panel(axes, title, names, samples)
