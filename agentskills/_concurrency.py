@@ -4,6 +4,8 @@ Callers cancel with `Task.cancel()` (once, or again during clean-up) and with an
 every await). An anyio shield stops only the second kind, so clean-up runs in a task of its own.
 """
 
+from __future__ import annotations
+
 import asyncio
 from collections.abc import (
     AsyncGenerator,
@@ -68,7 +70,8 @@ async def run_together(
     """
     caller = asyncio.current_task()
     assert caller is not None
-    earlier_cancellations = caller.cancelling()
+    if earlier_cancellations := caller.cancelling():
+        await asyncio.sleep(0)  # Delivers one that is still on its way.
     failures: list[BaseException] = []
     running = 0
 

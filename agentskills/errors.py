@@ -10,6 +10,7 @@ AgentSkillsError
 ├── HookError
 ├── OutputError
 ├── ToolError
+│   ├── ToolSourceError
 │   └── WorkspaceError
 ├── ModelError
 │   ├── ContextLengthError
@@ -72,6 +73,10 @@ class OutputError(AgentSkillsError):
 
 class ToolError(AgentSkillsError):
     """Raise this in a tool to give the model an error result with exactly this text."""
+
+
+class ToolSourceError(ToolError):
+    """An MCP server or another source of tools could not be reached, or did not list its tools."""
 
 
 class WorkspaceError(ToolError):

@@ -15,11 +15,13 @@ from tests.support.helpers import wire
 def test_importing_and_building_an_agent_loads_no_heavy_library():
     program = """
 import sys
-from agentskills import ReActAgent
+from agentskills import ReActAgent, SkillBox
 from agentskills.models import LocalModel, OpenAIChatModel
 import agentskills.repositories
 ReActAgent(model="openai/x"), OpenAIChatModel("x"), LocalModel()
-print([name for name in ("litellm", "aiohttp", "numpy", "rich", "typer") if name in sys.modules])
+SkillBox()
+heavy = "litellm aiohttp numpy rich typer pydantic sqlite3 agentskills.execution".split()
+print([name for name in heavy if name in sys.modules])
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"
 

@@ -44,7 +44,10 @@ class ToolBatch:
         # All are decided before any starts, so a hook that stops or fails holds back the batch.
         decisions = []
         for call in self._calls:
-            arguments = copy.deepcopy(dict(call.arguments))
+            arguments = {  # A copy, since hooks and tools may edit it.
+                name: value if isinstance(value, str) else copy.deepcopy(value)
+                for name, value in call.arguments.items()
+            }
             event = PreActingEvent(self._session, call, tools.get(call.name), arguments)
             decisions.append(await announce(self._bus, event))
         if pending := settle(decisions, answers or {}):
@@ -52,7 +55,10 @@ class ToolBatch:
             self._results = [_HELD_BACK] * len(self._calls)
             raise CallStopped("", "awaiting_approval")
 
-        jobs = [partial(self._act, index, event, tools) for index, event in enumerate(decisions)]
+        jobs = [
+            partial(self._act_in_scopes if event.scopes else self._act, index, event, tools)
+            for index, event in enumerate(decisions)
+        ]
         await run_together(jobs, reader)
 
     def results(self) -> Message:
@@ -62,20 +68,22 @@ class ToolBatch:
         ]
         return Message("tool", blocks)
 
-    async def _act(self, index: int, decision: PreActingEvent, tools: Mapping[str, Tool]) -> None:
+    async def _act_in_scopes(
+        self, index: int, decision: PreActingEvent, tools: Mapping[str, Tool]
+    ) -> None:
         with ExitStack() as stack:
             for scope in decision.scopes:
                 stack.enter_context(scope)
-            await self._answer(index, decision, tools)
+            await self._act(index, decision, tools)
 
-    async def _answer(
-        self, index: int, decision: PreActingEvent, tools: Mapping[str, Tool]
-    ) -> None:
+    async def _act(self, index: int, decision: PreActingEvent, tools: Mapping[str, Tool]) -> None:
         call, bus = self._calls[index], self._bus
         refusal = _refusal(call, decision, tools)
         if refusal is None:
             self._results[index] = _INTERRUPTED
-            context = ToolContext[Any](self._session, call, bus, approved=decision.approved)
+            context: ToolContext[Any] = ToolContext(
+                self._session, call, bus, approved=decision.approved
+            )
             result, error = await self._toolkit._run(tools[call.name], decision.arguments, context)
             self._results[index] = _WITHHELD
         else:

@@ -230,7 +230,7 @@ class ReActAgent:
             raise ConfigurationError("skills= needs an agent with a skill_box.")
         if decisions is not None and message is not None:
             raise ConfigurationError("A call takes a message or decisions, not both.")
-        if not isinstance(session, Session | None):
+        if session is not None and not isinstance(session, Session):
             raise ConfigurationError("session is a Session. For an id, use session_id=.")
         if session and (session_id, user_id) != (None, None):
             raise ConfigurationError("A call takes a session, or a session_id and a user_id.")

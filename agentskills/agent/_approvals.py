@@ -34,8 +34,7 @@ def settle(batch: Sequence[PreActingEvent], decisions: Decisions) -> list[Approv
     for event in batch:
         call, reason = event.tool_call, event.approval_reason
         asked, approved = decisions.get(call.id, (None, None))
-        can_run = event.tool is not None and not (event.denial or call.error)
-        if not can_run or (asked is None and reason is None):
+        if (asked is None and reason is None) or not event.tool or event.denial or call.error:
             continue
         arguments = dict(to_jsonable_python(event.arguments, fallback=str))
         if approved is False:

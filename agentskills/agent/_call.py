@@ -15,7 +15,7 @@ from agentskills.messages import Message
 from agentskills.sessions import Session
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Call:
     parts: LoopParts
     session: AbstractAsyncContextManager[Session]

@@ -2,7 +2,6 @@
 
 from typing import TypeVar
 
-from agentskills._concurrency import raise_if_cancelled
 from agentskills.bus import EventBus
 from agentskills.events import PreEvent
 from agentskills.messages import StopReason
@@ -21,5 +20,4 @@ async def announce(bus: EventBus, event: _E) -> _E:
     await bus.publish(event)
     if event.stop_text is not None:
         raise CallStopped(event.stop_text)
-    await raise_if_cancelled()
     return event

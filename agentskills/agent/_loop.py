@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from agentskills._concurrency import uninterrupted
+from agentskills._concurrency import raise_if_cancelled, uninterrupted
 from agentskills.agent._acting import ToolBatch
 from agentskills.agent._approvals import Decisions, match_decisions
 from agentskills.agent._control import CallStopped, announce
@@ -105,6 +105,7 @@ class Loop:
         tools = parts.toolkit.available(session)
         asked = PreReasoningEvent(session, parts.model, messages, tools, settings, step)
         await announce(parts.bus, asked)
+        await raise_if_cancelled()
 
         request = ModelRequest(asked.messages, asked.tools, asked.settings)
         response = await asked.model.generate(request, parts.bus._chunk_publisher(session))

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic_core import ValidationError
 
 from agentskills._text import validation_problems
 from agentskills._tool_names import OUTPUT_TOOL
@@ -27,6 +27,8 @@ _FENCED = re.compile(r"\A```(?:json)?\s*(.*?)\s*```\Z", re.DOTALL)
 
 class OutputType:
     def __init__(self, wanted: Any) -> None:
+        from pydantic import PydanticUserError, TypeAdapter
+
         try:
             self._adapter: TypeAdapter[Any] = TypeAdapter(wanted)
             schema = self._adapter.json_schema()

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from agentskills.bundle import AgentSkill, SkillSummary
 from agentskills.errors import ConfigurationError, SkillNotFoundError
-from agentskills.events import PreReasoningEvent
+from agentskills.events import Event, PreReasoningEvent
 from agentskills.messages import Message
 from agentskills.sessions import Session
 from agentskills.skillbox._cache import SkillCache
@@ -28,6 +28,7 @@ class CallSkills:
     skills: dict[str, AgentSkill] = field(default_factory=dict)
     # From a name and a page to the id of the tool call that loaded it.
     load_calls: dict[tuple[str, int], str] = field(default_factory=dict)
+    synced: list[str] | None = None  # The loaded skills, if the tool groups follow just those.
     request: PreReasoningEvent | None = None
     # The user's message, the view that was searched, and the message with its matches.
     matched: tuple[Message, View, Message] | None = None
@@ -87,11 +88,18 @@ class Access:
         self.sync_groups(session)
         return is_new
 
+    def sync_groups_if_changed(self, event: Event) -> None:
+        session = event.session
+        has_switches = self.switches or session.skill_switches
+        if has_switches or self.call(session).synced != session.active_skills:
+            self.sync_groups(session)
+
     def sync_groups(self, session: Session) -> None:
         groups = session.active_tool_groups
         if groups:
             groups -= {group for group in groups if group.startswith(GROUP_PREFIX)}
         call = self.call(session)
+        call.synced = None if self.switches or session.skill_switches else session.active_skills[:]
         for entry in self.active(session).values():
             groups.update(call.snapshot.tool_groups(entry))
         if not call.permitted.is_whole and not self.view(session).is_whole:

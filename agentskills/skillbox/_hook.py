@@ -35,7 +35,7 @@ class SkillHook:
         if self.box.activation == "call":
             bus.subscribe(PreCallEvent, _forget_loaded_skills, _EARLY)
         bus.subscribe(PreCallEvent, begin_call, _LATE)
-        bus.subscribe(PostActingEvent, lambda event: self._access.sync_groups(event.session), _LATE)
+        bus.subscribe(PostActingEvent, self._access.sync_groups_if_changed, _LATE)
         bus.subscribe(PreReasoningEvent, self._show_skills, _EARLY)
         bus.subscribe(PreActingEvent, self._explain_hidden_tool, _EARLY)
 

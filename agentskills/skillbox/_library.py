@@ -51,6 +51,7 @@ class Library:
         self._removed: set[str] = set()
         self._snapshot: Snapshot | None = None
         self._changes = 0
+        self._is_read = False
         self._logged: set[Diagnostic] = set()
 
     @property
@@ -62,7 +63,9 @@ class Library:
 
     @property
     def is_read(self) -> bool:
-        return all(shelf.entries is not None for shelf in self._shelves)
+        # Once read, always read: a failure keeps the last good listing.
+        self._is_read = self._is_read or all(s.entries is not None for s in self._shelves)
+        return self._is_read
 
     @property
     def diagnostics(self) -> list[Diagnostic]:

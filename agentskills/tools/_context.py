@@ -40,10 +40,12 @@ class ToolContext(Generic[Deps]):
         # The tool's clock stops meanwhile: a slow reader is not a slow tool.
         loop, deadline = asyncio.get_running_loop(), self._deadline
         left = (deadline.when() or 0) - loop.time() if deadline else 0
+        if deadline and left <= 0 and deadline.when():
+            await asyncio.sleep(0)  # Time is up, and a generator may never await anything else.
+        if not self._bus.has_listeners(type(event), event.session):
+            return
         if deadline and left > 0:
             deadline.reschedule(None)
-        elif deadline and deadline.when():
-            await asyncio.sleep(0)  # Time is up, and a generator may never await anything else.
         try:
             await self._bus.publish(event)
         except Exception as error:

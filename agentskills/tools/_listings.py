@@ -9,7 +9,7 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 
 from agentskills._concurrency import PerLoop, cancel_and_join
-from agentskills.errors import AgentSkillsError, ConfigurationError, ToolError
+from agentskills.errors import AgentSkillsError, ConfigurationError, ToolSourceError
 from agentskills.tools._source import ToolSource
 from agentskills.tools._tool import Tool
 
@@ -107,7 +107,7 @@ async def _ask(source: ToolSource, timeout: float) -> dict[str, Tool]:
         if task and task.cancelling():
             raise
         cause = f"{type(error).__name__}: {error}".removesuffix(": ")
-        raise ToolError(f"{source!r} could not list its tools: {cause}") from error
+        raise ToolSourceError(f"{source!r} could not list its tools: {cause}") from error
     for item in listed:
         tool = item if isinstance(item, Tool) else Tool(item)
         if tools.setdefault(tool.name, tool) is not tool:

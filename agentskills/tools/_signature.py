@@ -2,21 +2,18 @@
 
 import functools
 import inspect
-import math
 import re
 from collections.abc import Callable, Mapping
 from types import UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
-import docstring_parser
-from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
-from pydantic.fields import FieldInfo
-from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import ValidationError
 
+from agentskills._text import validation_problems
 from agentskills.errors import ConfigurationError, ToolError
 from agentskills.tools._context import ToolContext
+from agentskills.tools._plain_arguments import Argument, is_plain, plain_arguments
 
-_MAX_PROBLEMS_SHOWN = 10
 # In Google's, NumPy's and Sphinx's style. The parser's own description drops sections such as Note.
 _PARAMETER_SECTION = re.compile(
     r"""^(?:Args|Arguments|Parameters|Params):$(?:\n(?:[ \t].*|$))*
@@ -26,63 +23,40 @@ _PARAMETER_SECTION = re.compile(
 )
 
 
-class _Arguments(BaseModel):
-    # Defining the first model makes pydantic search the disk for plugins. Let that be at import,
-    # not in whichever coroutine builds the first toolkit.
-    pass
-
-
-class _SchemaWithoutTitles(GenerateJsonSchema):
-    # Titles repeat the names and cost tokens in every request.
-    def field_title_should_be_set(self, schema: object) -> bool:
-        return False
-
-    def encode_default(self, dft: Any) -> Any:
-        if isinstance(dft, float) and not math.isfinite(dft):
-            return None  # JSON has no infinity.
-        return super().encode_default(dft)
-
-
 class Signature:
     def __init__(self, function: Callable[..., Any], name: str) -> None:
         self._name = name
         text = inspect.getdoc(unwrap_partial(function)) or ""
-        doc = docstring_parser.parse(text)
         self.description = _PARAMETER_SECTION.sub("", text).strip()
         self._context_names: list[str] = []
-        self._field_names: dict[str, str] = {}
+        self._takes_more = False
         try:
-            self._model = self._build_model(
-                function, {param.arg_name: param.description for param in doc.params}
-            )
-            self.schema = self._model.model_json_schema(schema_generator=_SchemaWithoutTitles)
-        except (NameError, PydanticUserError) as error:
+            arguments = self._read(function, _parameter_docs(text))
+            if all(map(is_plain, arguments)):
+                build = plain_arguments
+            else:
+                from agentskills.tools._typed_arguments import typed_arguments as build
+            self.schema, self._validate = build(arguments, self._takes_more)
+        except (NameError, TypeError) as error:
             raise ConfigurationError(
                 f"The tool {name} has a type hint that gives no JSON schema: "
                 f"{str(error).splitlines()[0]} (Pass your own objects through a ToolContext.)"
             ) from error
-        del self.schema["title"]
 
     def bind(self, arguments: Mapping[str, Any], context: ToolContext[Any]) -> dict[str, Any]:
         """The function's keyword arguments, or a `ToolError` that tells the model what to fix."""
         try:
-            valid = self._model.model_validate(arguments)
+            keywords = self._validate(arguments)
         except ValidationError as error:
-            problems = "; ".join(
-                f"{'.'.join(map(str, problem['loc'])) or 'arguments'}: {problem['msg']}"
-                for problem in error.errors(include_url=False)[:_MAX_PROBLEMS_SHOWN]
-            )
+            problems = validation_problems(error, "arguments")
             raise ToolError(f"Invalid arguments for {self._name}. {problems}") from None
-        return {
-            **(valid.model_extra or {}),
-            **{name: valid.__dict__[field] for field, name in self._field_names.items()},
-            **dict.fromkeys(self._context_names, context),
-        }
+        for name in self._context_names:
+            keywords[name] = context
+        return keywords
 
-    def _build_model(self, function: Callable[..., Any], docs: Mapping[str, str | None]) -> Any:
+    def _read(self, function: Callable[..., Any], docs: Mapping[str, str | None]) -> list[Argument]:
         preset = function.keywords if isinstance(function, functools.partial) else {}
-        fields: dict[str, Any] = {}
-        config = ConfigDict(extra="forbid")
+        arguments = []
         for name, parameter in inspect.signature(function, eval_str=True).parameters.items():
             hint = Any if parameter.annotation is parameter.empty else parameter.annotation
             if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.VAR_POSITIONAL):
@@ -90,23 +64,25 @@ class Signature:
                     f"The tool {self._name} must take {name!r} by keyword: models name arguments."
                 )
             if parameter.kind is parameter.VAR_KEYWORD:
-                if not preset:  # An extra argument could overwrite a preset one.
-                    config["extra"] = "allow"
+                self._takes_more = not preset  # An extra argument could overwrite a preset one.
             elif _is_context(hint):
                 self._context_names.append(name)
             elif name not in preset:
-                # Aliased, because names such as `schema` or `_id` cannot be pydantic fields.
-                field = f"argument_{len(fields)}"
-                self._field_names[field] = name
                 default = ... if parameter.default is parameter.empty else parameter.default
-                if docs.get(name) and not FieldInfo.from_annotation(hint).description:
-                    hint = Annotated[hint, Field(description=docs[name])]
-                fields[field] = (Annotated[hint, Field(alias=name)], default)
-        return create_model("Arguments", __base__=_Arguments, __config__=config, **fields)
+                arguments.append(Argument(name, hint, default, docs.get(name)))
+        return arguments
 
 
 def unwrap_partial(function: Callable[..., Any]) -> Callable[..., Any]:
     return function.func if isinstance(function, functools.partial) else function
+
+
+def _parameter_docs(text: str) -> dict[str, str | None]:
+    if "\n" not in text and ":" not in text:
+        return {}
+    import docstring_parser
+
+    return {param.arg_name: param.description for param in docstring_parser.parse(text).params}
 
 
 def _is_context(hint: object) -> bool:

@@ -83,6 +83,8 @@ class Tool:
 
         if inspect.isawaitable(value):
             value = await value
+        if isinstance(value, str):
+            return ToolResult(clip(value, limit))
         if inspect.isgenerator(value):
             value = _iterate_in_thread(value)
         if inspect.isasyncgen(value):

@@ -121,9 +121,10 @@ class Toolkit:
 
     def available(self, session: Session) -> list[Tool]:
         """The tools that this session is offered, in a stable order."""
-        tools = dict(self._members[None])
+        tools = self._members[None]
         for group in sorted(session.active_tool_groups):
-            tools.update(self._members.get(group, ()))
+            if group in self._members:
+                tools = tools | self._members[group]
         return list(tools.values())
 
     def register(self, bus: EventBus) -> None:
@@ -222,19 +223,20 @@ class Toolkit:
         """The tool's result and what it raised. Only cancellation and a hook's failure escape."""
         seconds = tool.timeout or self.timeout
         limit = tool.max_result_chars or self.max_result_chars
-        deadline = context._deadline = asyncio.timeout(None)
+        deadline = None
         failure = None
         try:
-            async with nullcontext() if tool._is_async else self._threads.get(), deadline:
-                deadline.reschedule(asyncio.get_running_loop().time() + seconds)
-                result = await tool._invoke(arguments, context, limit)
+            async with nullcontext() if tool._is_async else self._threads.get():
+                deadline = context._deadline = asyncio.timeout(seconds)
+                async with deadline:
+                    result = await tool._invoke(arguments, context, limit)
         # SystemExit comes from tools that wrap a command-line parser.
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             task = asyncio.current_task()
             if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
                 raise
             failure = error
-            if deadline.expired():
+            if deadline and deadline.expired():
                 text = f"{tool.name} did not finish within {seconds:g} seconds."
             elif isinstance(error, ToolError):
                 text = str(error)

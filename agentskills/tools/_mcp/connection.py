@@ -21,7 +21,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 
 from agentskills._concurrency import join
 from agentskills._text import clip
-from agentskills.errors import ToolError
+from agentskills.errors import ToolError, ToolSourceError
 from agentskills.tools._mcp.failures import NotSent, SessionExpired
 from agentskills.tools._mcp.http import HTTPLink
 from agentskills.tools._mcp.stdio import StdioLink
@@ -77,7 +77,9 @@ class Connection:
             except Exception as error:
                 if isinstance(error, ConnectionClosedError | SessionNotFoundError):
                     self.retire()
-                failure = SessionExpired if isinstance(error, SessionNotFoundError) else ToolError
+                failure = (
+                    SessionExpired if isinstance(error, SessionNotFoundError) else ToolSourceError
+                )
                 cause = self._cause(error)
         raise failure(f"The MCP server {self._target.label} did not list its tools: {cause}")
 

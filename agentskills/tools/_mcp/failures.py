@@ -1,7 +1,7 @@
-from agentskills.errors import ToolError
+from agentskills.errors import ToolSourceError
 
 
-class NotSent(ToolError):
+class NotSent(ToolSourceError):
     """The request certainly did not run. The text is for the host, not for the model."""
 
 
