@@ -7,6 +7,7 @@ every await). An anyio shield stops only the second kind, so clean-up runs in a 
 from __future__ import annotations
 
 import asyncio
+import time
 from collections.abc import (
     AsyncGenerator,
     Awaitable,
@@ -14,6 +15,7 @@ from collections.abc import (
     Collection,
     Coroutine,
     Iterable,
+    Iterator,
 )
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
@@ -22,6 +24,7 @@ import anyio
 from anyio.lowlevel import checkpoint_if_cancelled
 
 T = TypeVar("T")
+_SECONDS_BETWEEN_BREAKS = 0.005
 
 
 async def raise_if_cancelled() -> None:
@@ -102,6 +105,20 @@ async def run_together(
             await cancel_and_join(tasks)
     if failures:
         raise failures[0]
+
+
+def with_breaks(items: Iterable[T]) -> Iterator[T]:
+    """For a thread's long loop over short system or numpy calls.
+
+    Each of those lets go of the GIL and takes it back at once. The event loop never wakes in time
+    to get it, and since it was let go, the interpreter never steps in.
+    """
+    due = time.monotonic() + _SECONDS_BETWEEN_BREAKS
+    for item in items:
+        yield item
+        if time.monotonic() > due:
+            time.sleep(0.0002)
+            due = time.monotonic() + _SECONDS_BETWEEN_BREAKS
 
 
 class PerLoop(Generic[T]):

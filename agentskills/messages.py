@@ -2,6 +2,7 @@
 
 import base64
 import os
+import random
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self, TypeAlias, get_args
@@ -32,6 +33,12 @@ StopReason: TypeAlias = Literal[
     "awaiting_approval",
     "over_budget",
 ]
+
+_set = object.__setattr__  # How a frozen class fills itself in.
+# Ids must be unique, not secret, so they need no system call each.
+_ids = random.Random()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_ids.seed)
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,8 +91,8 @@ class ToolResult:
     def __init__(
         self, content: str | Iterable[TextBlock | ImageBlock], *, is_error: bool = False
     ) -> None:
-        object.__setattr__(self, "content", _as_blocks(content))
-        object.__setattr__(self, "is_error", is_error)
+        _set(self, "content", _as_blocks(content))
+        _set(self, "is_error", is_error)
 
     @property
     def text(self) -> str:
@@ -108,10 +115,10 @@ class ToolResultBlock:
         content: str | Iterable[TextBlock | ImageBlock],
         is_error: bool = False,
     ) -> None:
-        object.__setattr__(self, "id", id)
-        object.__setattr__(self, "name", name)
-        object.__setattr__(self, "content", _as_blocks(content))
-        object.__setattr__(self, "is_error", is_error)
+        _set(self, "id", id)
+        _set(self, "name", name)
+        _set(self, "content", _as_blocks(content))
+        _set(self, "is_error", is_error)
 
     @property
     def text(self) -> str:
@@ -155,11 +162,11 @@ class Message(_Encodable):
     ) -> None:
         if role not in _BLOCKS_BY_ROLE:
             raise ConfigurationError(f"A message's role is one of {get_args(Role)}, not {role!r}.")
-        object.__setattr__(self, "role", role)
-        object.__setattr__(self, "content", _as_blocks(content, _BLOCKS_BY_ROLE[role], role))
-        object.__setattr__(self, "name", name)
-        object.__setattr__(self, "metadata", metadata or {})
-        object.__setattr__(self, "id", id or os.urandom(12).hex())
+        _set(self, "role", role)
+        _set(self, "content", _as_blocks(content, _BLOCKS_BY_ROLE[role], role))
+        _set(self, "name", name)
+        _set(self, "metadata", metadata or {})
+        _set(self, "id", id or f"{_ids.getrandbits(96):024x}")
 
     @property
     def text(self) -> str:

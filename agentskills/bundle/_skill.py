@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO, Any, ClassVar, Self
 
-from agentskills.bundle import _front_matter, _yaml, _zip
+from agentskills.bundle import _front_matter, _yaml
 from agentskills.bundle._diagnostic import Diagnostic, reading
 from agentskills.bundle._folder import SkillFolder
 from agentskills.bundle._limits import MAX_ZIP_BYTES, check_markdown_size
@@ -122,6 +122,8 @@ class AgentSkill(Described):
         Args:
             encoding: Of the file names, if they are not UTF-8: "gbk" for Chinese Windows.
         """
+        from agentskills.bundle import _zip
+
         path = os.fspath(file) if isinstance(file, str | os.PathLike) else None
         with reading(path or "the ZIP"):
             unpacked = _zip.unpack(_read_bounded(file), encoding)
@@ -133,6 +135,8 @@ class AgentSkill(Described):
 
     def to_zip(self) -> bytes:
         """A ZIP with the skill in one top folder."""
+        from agentskills.bundle import _zip
+
         return _zip.pack(folder_name_for(self.name), self._files())
 
     def to_markdown(self) -> str:

@@ -10,7 +10,7 @@ DeltaHandler: TypeAlias = Callable[[str, str], Awaitable[None]]
 """Takes the next piece of the answer and the next piece of reasoning; one may be empty."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class ModelRequest:
     """`settings` override the model's own, under the names of OpenAI's chat API."""
 
@@ -19,7 +19,7 @@ class ModelRequest:
     settings: Mapping[str, Any] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class ModelResponse:
     content: Sequence[Block]
     usage: Usage = field(default_factory=Usage)

@@ -2,9 +2,9 @@
 
 import os
 import threading
-from collections import deque
 from dataclasses import dataclass, replace
 
+from agentskills._concurrency import with_breaks
 from agentskills.bundle import AgentSkill, Diagnostic, SkillSummary, _front_matter
 from agentskills.bundle._diagnostic import reading
 from agentskills.bundle._folder import SkillFolder
@@ -87,9 +87,8 @@ class FolderIndex:
         problems: list[Diagnostic] = []
         seen: set[tuple[int, int]] = set()
         # Breadth first: of two skills with one name, the one nearer to the root wins.
-        pending = deque([(self.root, 0)])
-        while pending:
-            folder, depth = pending.popleft()
+        pending = [(self.root, 0)]
+        for folder, depth in with_breaks(pending):  # It grows on the way.
             try:
                 status = os.stat(folder)
                 if (status.st_dev, status.st_ino) in seen:

@@ -1,6 +1,5 @@
 """Replacing a folder so that a reader, or a crash, meets the old one or the new one."""
 
-import ctypes
 import os
 import sys
 from collections.abc import Iterator
@@ -55,6 +54,8 @@ def locked(folder: Path) -> Iterator[None]:
 def _exchange(first: bytes, second: bytes) -> bool:
     if sys.platform == "win32":
         return False
+    import ctypes
+
     libc = ctypes.CDLL(None)
     if hasattr(libc, "renameat2"):
         return bool(libc.renameat2(_AT_FDCWD, first, _AT_FDCWD, second, _EXCHANGE) == 0)

@@ -1,15 +1,16 @@
 """Providers reject a history in which a tool call and its result are not side by side."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 
-from agentskills.messages import Message, ToolResultBlock
+from agentskills.messages import Message, ToolResultBlock, ToolUseBlock
 
 _NO_RESULT = "This call was interrupted. It may or may not have taken effect."
 
 
-def repair(history: Iterable[Message]) -> list[Message]:
+def repair(history: list[Message]) -> list[Message]:
     """Give each tool call exactly one result, in call order, and drop results without a call."""
+    if _is_sound(history):
+        return history
     exchanges: list[tuple[Message, list[Message]]] = []
     for message in history:
         if message.role != "tool":
@@ -23,6 +24,23 @@ def repair(history: Iterable[Message]) -> list[Message]:
         if message.role == "assistant" and message.tool_calls:
             repaired.append(_answer_all(message, answers))
     return repaired
+
+
+def _is_sound(history: list[Message]) -> bool:
+    """As nearly every history is. This runs over all of it in each call, so it builds little."""
+    awaited: list[str] = []
+    for message in history:
+        if message.role == "tool":
+            if not awaited or awaited != [getattr(block, "id", "") for block in message.content]:
+                return False
+            awaited = []
+        elif awaited:
+            return False
+        elif message.role == "assistant":
+            for block in message.content:
+                if isinstance(block, ToolUseBlock):
+                    awaited.append(block.id)
+    return not awaited
 
 
 def _answer_all(request: Message, answers: list[Message]) -> Message:

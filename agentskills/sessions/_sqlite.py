@@ -1,16 +1,15 @@
+import asyncio
 import os
 import sqlite3
-import threading
 import time
 import weakref
 from collections import deque
 from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from anyio import CapacityLimiter, to_thread
-
-from agentskills._concurrency import PerLoop, uninterrupted
+from agentskills._concurrency import join
 from agentskills.errors import SessionNotFoundError, SessionStoreError
 from agentskills.sessions._store import (
     INFO,
@@ -23,6 +22,12 @@ from agentskills.sessions._store import (
 )
 
 _BUSY_SECONDS = 10
+_MAX_BATCH = 100
+
+
+class _Job(NamedTuple):
+    statements: Sequence[Statement]
+    rows: Future[list[Sequence[Any]]]
 
 
 class SQLiteSessionStore(SessionStore):
@@ -33,36 +38,49 @@ class SQLiteSessionStore(SessionStore):
     def __init__(self, path: str | os.PathLike[str], *, claim_seconds: float = 15) -> None:
         super().__init__(claim_seconds)
         self.path = Path(os.path.expanduser(path))
-        self._lock = threading.Lock()
-        self._one_thread = PerLoop(lambda: CapacityLimiter(1))
+        self._thread = ThreadPoolExecutor(1, "agentskills-sessions")
+        self._queue: deque[_Job] = deque()
         self._database: sqlite3.Connection | None = None
 
     async def aclose(self) -> None:
-        def close() -> None:
-            with self._lock:
-                if self._database:
-                    self._database.close()
-                self._database = None
-
-        await uninterrupted(to_thread.run_sync(close))
+        await join([asyncio.wrap_future(self._thread.submit(self._close))])
 
     async def _transact(self, *statements: Statement) -> list[Sequence[Any]]:
-        return await to_thread.run_sync(self._run, statements, limiter=self._one_thread.get())
+        self._queue.append(job := _Job(statements, Future()))
+        self._thread.submit(self._run_queued)
+        return await asyncio.wrap_future(job.rows)
 
-    def _run(self, statements: Sequence[Statement]) -> list[Sequence[Any]]:
+    def _run_queued(self) -> None:
+        """Those that wait share a commit. One by one, they would outwait their claims."""
+        queued = [self._queue.popleft() for _ in range(min(len(self._queue), _MAX_BATCH))]
+        if jobs := [job for job in queued if job.rows.set_running_or_notify_cancel()]:
+            self._commit(jobs)
+
+    def _commit(self, jobs: list[_Job]) -> None:
+        has_begun = False
         try:
-            with self._lock:
-                database = self._database = self._database or self._prepare(self._connect())
-                with database:
-                    database.execute("BEGIN IMMEDIATE")
-                    rows: list[Sequence[Any]] = [
-                        database.execute(sql.replace("NOW", "now()"), values).fetchall()
-                        for sql, *values in statements
-                    ]
-                    self._tidy(database)
-                    return rows
-        except (sqlite3.Error, OSError) as error:
-            raise SessionStoreError(f"Cannot use the sessions in {self.path}: {error}") from error
+            database = self._database = self._database or self._prepare(self._connect())
+            with database:
+                database.execute("BEGIN IMMEDIATE")
+                has_begun = True
+                results = [_execute(database, job.statements) for job in jobs]
+                self._tidy(database)
+        except Exception as error:
+            for job in jobs:
+                if has_begun and len(jobs) > 1:  # So that only the one at fault fails.
+                    self._commit([job])
+                else:
+                    failure = SessionStoreError(f"Cannot use the sessions in {self.path}: {error}")
+                    failure.__cause__ = error
+                    job.rows.set_exception(failure)
+        else:
+            for job, rows in zip(jobs, results, strict=True):
+                job.rows.set_result(rows)
+
+    def _close(self) -> None:
+        database, self._database = self._database, None
+        if database:
+            database.close()
 
     def _connect(self) -> sqlite3.Connection:
         self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -128,3 +146,10 @@ class MemorySessionStore(SQLiteSessionStore):
             self._dropped.append(info := to_info(row))
             drop = "DELETE FROM agentskills_sessions WHERE session_key = ?"
             database.execute(drop, [_key(info.id, info.user_id)])
+
+
+def _execute(database: sqlite3.Connection, statements: Sequence[Statement]) -> list[Sequence[Any]]:
+    return [
+        database.execute(sql.replace("NOW", "now()"), values).fetchall()
+        for sql, *values in statements
+    ]

@@ -57,7 +57,7 @@ class Library:
     @property
     def snapshot(self) -> Snapshot:
         if self._snapshot is None:
-            self._install(Snapshot(self._layers(), self._budget))
+            self._install(self._build())
         assert self._snapshot is not None
         return self._snapshot
 
@@ -148,9 +148,7 @@ class Library:
         # Calls keep getting the old snapshot until the new one is ready.
         while True:
             changes = self._changes
-            snapshot = await to_thread.run_sync(
-                Snapshot, self._layers(shelf, entries), self._budget
-            )
+            snapshot = await to_thread.run_sync(self._build, shelf, entries)
             if shelf.entries is not None:
                 await self._prepare(snapshot)
             if changes == self._changes:
@@ -164,12 +162,12 @@ class Library:
         self._on_change(set(snapshot.everything.entries.values()))
         self._log_new_diagnostics()
 
-    def _layers(
+    def _build(
         self, updated: _Shelf | None = None, entries: dict[str, Entry] | None = None
-    ) -> list[list[Entry]]:
+    ) -> Snapshot:
         listings = [(entries if s is updated else s.entries) or {} for s in self._shelves]
         layers = [[entry for entry in one.values() if self._is_kept(entry)] for one in listings]
-        return [*layers, list(self._registered.values())]
+        return Snapshot([*layers, list(self._registered.values())], self._budget)
 
     def _is_kept(self, entry: Entry) -> bool:
         return not self._removed or self._removed.isdisjoint(

@@ -78,7 +78,7 @@ def unwrap_partial(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _parameter_docs(text: str) -> dict[str, str | None]:
-    if "\n" not in text and ":" not in text:
+    if "\n" not in text and not text.startswith(":"):
         return {}
     import docstring_parser
 

@@ -2,13 +2,15 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import bm25s
 import numpy as np
 import Stemmer
 from bm25s.stopwords import STOPWORDS_EN_PLUS
 from numpy.typing import NDArray
+
+from agentskills._concurrency import with_breaks
 
 logging.getLogger("bm25s").setLevel(logging.NOTSET)  # It sets itself to DEBUG.
 
@@ -18,15 +20,21 @@ _WORD = re.compile(r"[^\W_]+")
 _FILLER = frozenset([*STOPWORDS_EN_PLUS, "could", "please", "want", "would"])
 
 
+class _Documents(list[tuple[int, ...]]):
+    def __iter__(self) -> Iterator[tuple[int, ...]]:
+        return with_breaks(super().__iter__())
+
+
 class KeywordIndex:
     def __init__(self, texts: Sequence[str]) -> None:
         self._stemmer = Stemmer.Stemmer("english")
         self._size = len(texts)
         self._ids: dict[str, int] = {}
-        documents = [
-            [self._ids.setdefault(term, len(self._ids)) for term in self._terms(text)]
+        # Tuples of numbers are no work for the garbage collector, whose pauses stop the loop.
+        documents = _Documents(
+            tuple([self._ids.setdefault(term, len(self._ids)) for term in self._terms(text)])
             for text in texts
-        ]
+        )
         self._bm25 = bm25s.BM25()
         if self._ids:
             self._bm25.index((documents, self._ids), create_empty_token=False, show_progress=False)
