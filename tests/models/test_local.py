@@ -9,15 +9,13 @@ import numpy as np
 import pytest
 from gguf.vocab import bytes_to_unicode
 
-from agentskills import Message, ReActAgent, Tool
+from agentskills import ReActAgent
 from agentskills.errors import ContextLengthError, ModelError
-from agentskills.messages import TextBlock, ToolResultBlock, ToolUseBlock
-from agentskills.models import LocalModel, ModelRequest
+from agentskills.models import LocalModel
 from agentskills.models._local import weights
 from agentskills.models._local.convert import convert
-from agentskills.models._local.guidance import guide
 from agentskills.models._local.model import DEFAULT_MODEL
-from tests.support.helpers import children_with, eventually, tool_names
+from tests.support.helpers import children_with, eventually
 
 
 def write_source(folder):
@@ -105,25 +103,3 @@ def test_a_hub_repositorys_file_is_chosen_by_quantisation():
     files = ["README.md", "mmproj-Q4_K_M.gguf", "m-F16.gguf", "m-Q4_K_M.gguf", "m-Q8_0.gguf"]
     chosen = [weights.choose_file(files, wanted) for wanted in ("", "q8_0", "Q2")]
     assert chosen == ["m-Q4_K_M.gguf", "m-Q8_0.gguf", None]
-
-
-def test_the_default_model_is_shown_the_tools_that_a_result_names_or_else_asked_to_answer():
-    tools = [Tool(lambda: 1, name=name) for name in ("first", "second")]
-    system = Message("system", [TextBlock("Be kind."), TextBlock("<available_skills>…")])
-
-    def after(result):
-        call, answer = ToolUseBlock("1", "first"), ToolResultBlock("1", "first", result)
-        turns = [
-            Message("user", "How many?"),
-            Message("assistant", [call]),
-            Message("tool", [answer]),
-        ]
-        return guide(ModelRequest([system, *turns], tools))
-
-    going_on, answering = after("Now call second."), after("<stdout>7 units</stdout>")
-    assert (tool_names(going_on), going_on.settings["tool_choice"]) == (["second"], "required")
-    assert [message.text for message in answering.messages] == [
-        "Be kind.",
-        "7 units\n\nUsing the information above, answer in a sentence: How many?",
-    ]
-    assert not answering.tools

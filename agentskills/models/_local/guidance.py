@@ -1,98 +1,156 @@
 """Making up for what the default model cannot decide by itself.
 
-Shown any tool, it calls one, again and again, and guesses at every optional argument. So it first
-chooses a skill, or none. After a tool's result, it is shown only the tools that the result names,
-and must call one; if the result names none, it is shown none, and answers.
+Shown any tool, it calls one, again and again, and a long prompt misleads it. So each step is a
+short request of its own. It first chooses a skill, a tool or neither. After a result, it is shown
+only the tools that the result names, and must call one; if the result names none, it answers.
 """
 
-import functools
 import re
+import secrets
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import takewhile
 
-from agentskills.messages import Message, TextBlock
+from agentskills.messages import Message, ToolUseBlock, Usage
 from agentskills.models._base import ChatModel, DeltaHandler, ModelRequest, ModelResponse
+from agentskills.models._local.choosing import choose
+from agentskills.models._local.conversation import (
+    LOAD_TOOL,
+    SEARCH_TOOL,
+    Conversation,
+    Step,
+    Turn,
+)
 from agentskills.tools import Tool
 
-_WAY_OUT = "chat_with_user"
+_SHELL_TOOL = "execute_shell_command"
+_ANSWER_TOOL = "final_answer"
+_OWN_TOOLS = (LOAD_TOOL, SEARCH_TOOL, _ANSWER_TOOL)
 _MAX_CALLS_OF_ONE_TOOL = 2
+_MUST_CALL = {"tool_choice": "required", "parallel_tool_calls": False}
+_COMMAND = re.compile(r"(?:^ *|`)((?:python3?|node) [^`\n]+)", re.MULTILINE)
+_PLACEHOLDER = re.compile(r"[<\[{$\\…]|\.\.\.|\b[A-Z_]{3,}\b")
 _SCRIPT_TAGS = re.compile(r"<returncode>0</returncode>|</?std(?:out|err)>")
-
-
-@functools.cache
-def _way_out() -> Tool:
-    description = "Reply to a greeting, small talk or a general question, where no skill fits."
-    return Tool(lambda: None, name=_WAY_OUT, description=description)
 
 
 async def generate_guided(
     model: ChatModel, request: ModelRequest, on_delta: DeltaHandler | None
 ) -> ModelResponse:
-    response = await model.generate(guide(request), on_delta)
-    if any(getattr(block, "name", None) == _WAY_OUT for block in response.content):
-        answer = await model.generate(_answering(request), on_delta)
-        return replace(answer, usage=response.usage + answer.usage)
-    return response
+    demand = request.settings.get("tool_choice")
+    if not request.tools or demand in ("auto", "required"):
+        return await model.generate(request, on_delta)
+    tools = {tool.name: tool for tool in request.tools}
+    must_answer = demand == "none" or list(tools) == [_ANSWER_TOOL]
+    messages, complaint = list(request.messages), []
+    # The loop's own messages, which are not the question: to try again, and to wrap up.
+    retrying = _last_roles(messages) == ["assistant", "user"] and _ANSWER_TOOL in messages[-1].text
+    if must_answer and retrying:
+        messages, complaint = messages[:-2], messages[-2:]
+    if must_answer and _last_roles(messages) == ["tool", "user"]:
+        messages.pop()
+    talk, usage = Conversation(messages), Usage()
+
+    if must_answer:
+        names = []
+    elif demand:
+        names = [demand["function"]["name"]]
+    elif all(step.call.name == SEARCH_TOOL for step in talk.turn.steps):
+        chosen, usage = await _first_choice(model, talk, request.tools)
+        if skill := talk.skills.get(chosen or ""):
+            call = ToolUseBlock(f"call_{secrets.token_hex(8)}", LOAD_TOOL, {"skillId": skill.id})
+            return ModelResponse([call], usage)
+        names = [chosen] if chosen else []
+        if not (chosen or talk.skills or talk.turn.steps):
+            names = [SEARCH_TOOL]  # Nothing matched the user's words, so it tries its own.
+    else:
+        names = _named_tools(talk.turn.steps, request.tools)
+
+    if offered := [tools[name] for name in names if name in tools and name != _ANSWER_TOOL]:
+        step = ModelRequest(_calling(talk), [_simplified(t, talk) for t in offered], _MUST_CALL)
+    elif _ANSWER_TOOL in tools and demand != "none":
+        asked = [*_answering(talk, typed=True), *complaint]
+        step = ModelRequest(asked, [tools[_ANSWER_TOOL]], _MUST_CALL)
+    else:
+        step = ModelRequest(_answering(talk, typed=False))
+    response = await model.generate(
+        replace(step, settings={**request.settings, **step.settings}), on_delta
+    )
+    return replace(response, usage=usage + response.usage)
 
 
-def guide(request: ModelRequest) -> ModelRequest:
-    if request.settings.get("tool_choice") == "none":
-        return _answering(request)
-    if "tool_choice" in request.settings or not request.tools:
-        return request
-    if request.messages[-1].role != "tool":
-        settings = {**request.settings, "parallel_tool_calls": False}
-        return ModelRequest(
-            request.messages, [*_first_choices(request.tools), _way_out()], settings
-        )
-    turn = takewhile(lambda message: message.role != "user", reversed(request.messages))
-    called = [call.name for message in turn for call in message.tool_calls]
-    words = {
-        word
-        for result in request.messages[-1].tool_results
-        for word in re.findall(r"[\w-]+", result.text)
-        if result.is_error or word != result.name
-    }
-    tools = [
-        tool
-        for tool in request.tools
-        if tool.name in words and called.count(tool.name) < _MAX_CALLS_OF_ONE_TOOL
+def _last_roles(messages: Sequence[Message]) -> list[str]:
+    return [message.role for message in messages[-2:]]
+
+
+async def _first_choice(
+    model: ChatModel, talk: Conversation, tools: Sequence[Tool]
+) -> tuple[str | None, Usage]:
+    if not any(tool.name == LOAD_TOOL for tool in tools):
+        talk.skills.clear()
+    choices = {name: skill.description for name, skill in talk.skills.items()}
+    # Beside skills, the shell is for their scripts: the model cannot write a command of its own.
+    hidden = (*_OWN_TOOLS, _SHELL_TOOL) if choices else _OWN_TOOLS
+    choices |= {t.name: t.description for t in tools if t.name not in (*hidden, *choices)}
+    if not choices:
+        return None, Usage()
+    # So that "And by region?" goes where the question before it went.
+    earlier = [(turn.question, _chosen_in(turn, talk)) for turn in talk.earlier[-1:]]
+    return await choose(model, talk.turn.question, choices, earlier)
+
+
+def _chosen_in(turn: Turn, talk: Conversation) -> str | None:
+    names = {skill.id: name for name, skill in talk.skills.items()}
+    calls = (step.call for step in turn.steps if step.call.name != SEARCH_TOOL)
+    return next((names.get(str(c.arguments.get("skillId")), c.name) for c in calls), None)
+
+
+def _named_tools(steps: Sequence[Step], tools: Sequence[Tool]) -> list[str]:
+    called, last = [step.call.name for step in steps], steps[-1].result
+    named = set(re.findall(r"[\w-]+", last.text)) - {last.name}
+    if last.is_error:
+        named.add(last.name)
+    return [
+        tool.name
+        for tool in tools
+        if tool.name in named and called.count(tool.name) < _MAX_CALLS_OF_ONE_TOOL
     ]
-    if not tools:
-        return _answering(request)
-    settings = {**request.settings, "tool_choice": "required", "parallel_tool_calls": False}
-    return ModelRequest(request.messages, tools, settings)
 
 
-def _first_choices(tools: Sequence[Tool]) -> list[Tool]:
-    load = next((tool for tool in tools if tool.name == "load_skill_through_path"), None)
-    if load is None:
-        return list(tools)
-    only_the_id = {"skillId": load.parameters["properties"]["skillId"]}
-    others = [tool for tool in tools if tool.name not in (load.name, "execute_shell_command")]
-    return [load.with_parameters({**load.parameters, "properties": only_the_id}), *others]
+def _simplified(tool: Tool, talk: Conversation) -> Tool:
+    """It invents options and time-outs, so it first runs a command just as the skill gives it."""
+    if tool.name != _SHELL_TOOL or "command" not in tool.parameters["properties"]:
+        return tool
+    command = tool.parameters["properties"]["command"]
+    given = _COMMAND.findall("\n".join(talk.instructions() or talk.system))
+    is_retry = any(step.call.name == _SHELL_TOOL for step in talk.turn.steps)
+    if given and not is_retry and not any(map(_PLACEHOLDER.search, given)):
+        command = {**command, "enum": list(dict.fromkeys(each.strip() for each in given))}
+    return tool.with_parameters({**tool.parameters, "properties": {"command": command}})
 
 
-def _answering(request: ModelRequest) -> ModelRequest:
-    """The conversation without its tool calls and tags, which the model would only imitate."""
-    messages: list[Message] = []
-    question, facts = -1, []
-    history = list(request.messages)
-    if [message.role for message in history[-2:]] == ["tool", "user"]:
-        history.pop()  # The loop's own request to wrap up, which is not the question.
-    for message in history:
-        if message.role == "tool":
-            facts = [_SCRIPT_TAGS.sub("", result.text).strip() for result in message.tool_results]
-        elif message.role == "system":
-            texts = [block.text for block in message.content if isinstance(block, TextBlock)]
-            kept = [text for text in texts if "<available_skills>" not in text]
-            messages.append(Message("system", "\n\n".join(kept)))
-        elif not message.tool_calls:
-            if message.role == "user":
-                question, facts = len(messages), []
-            messages.append(message)
-    if facts and question >= 0:
-        ask = f"Using the information above, answer in a sentence: {messages[question].text}"
-        messages[question] = Message("user", "\n\n".join([*facts, ask]))
-    return ModelRequest(messages, (), request.settings)
+def _calling(talk: Conversation) -> list[Message]:
+    messages = talk.ending_with(talk.turn.question, *talk.instructions())
+    for step in talk.turn.steps:
+        if step.call.name not in _OWN_TOOLS:
+            messages += [Message("assistant", [step.call]), Message("tool", [step.result])]
+    return messages
+
+
+def _answering(talk: Conversation, *, typed: bool) -> list[Message]:
+    steps = [step for step in talk.turn.steps if step.call.name not in _OWN_TOOLS]
+    if not steps:
+        return talk.ending_with(talk.turn.question, *talk.instructions())
+    if steps[-1].result.is_error and not typed:  # Asked the question, it would invent an answer.
+        ask = "Say in a sentence that this did not work, and why."
+    else:
+        how = "" if typed else " in a sentence"
+        ask = f"Using the information above, answer{how}: {talk.turn.question}"
+    return talk.ending_with(f"{_fact(steps[-1])}\n\n{ask}")
+
+
+def _fact(step: Step) -> str:
+    if step.call.name == _SHELL_TOOL:
+        return _SCRIPT_TAGS.sub("", step.result.text).strip()
+    # A bare value means nothing without the call that returned it.
+    arguments = ", ".join(f"{name}={value}" for name, value in step.call.arguments.items())
+    outcome = "failed" if step.result.is_error else "returned"
+    return f"{step.call.name}({arguments}) {outcome}: {step.result.text}"
