@@ -11,11 +11,13 @@ from agentskills.cli import (
     _chat,
     _copy,
     _doctor,
+    _eval,
     _list,
     _new,
     _pack,
     _remove,
     _run,
+    _search,
     _serve,
     _show,
     _validate,
@@ -28,8 +30,10 @@ app.command()(_run.run)
 app.command()(_chat.chat)
 app.command()(_serve.serve)
 app.command("list")(_list.list_skills)
+app.command()(_search.search)
 app.command()(_show.show)
 app.command()(_validate.validate)
+app.command("eval")(_eval.evaluate)
 app.command()(_new.new)
 app.command()(_pack.pack)
 app.command()(_copy.copy)
