@@ -5,10 +5,8 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from agentskills._tool_names import LOAD_TOOL, SEARCH_TOOL
 from agentskills.messages import Message, TextBlock, ToolResultBlock, ToolUseBlock
-
-LOAD_TOOL = "load_skill_through_path"
-SEARCH_TOOL = "search_skills"
 
 _CATALOGUE = re.compile(r"<(?:available|matching)_skills>")
 _ENTRY = re.compile(r"^<skill>$(.*?)^</skill>$", re.DOTALL | re.MULTILINE)

@@ -10,21 +10,14 @@ import secrets
 from collections.abc import Sequence
 from dataclasses import replace
 
+from agentskills._tool_names import LOAD_TOOL, OUTPUT_TOOL, SEARCH_TOOL, SHELL_TOOL
 from agentskills.messages import Message, ToolUseBlock, Usage
 from agentskills.models._base import ChatModel, DeltaHandler, ModelRequest, ModelResponse
 from agentskills.models._local.choosing import choose
-from agentskills.models._local.conversation import (
-    LOAD_TOOL,
-    SEARCH_TOOL,
-    Conversation,
-    Step,
-    Turn,
-)
+from agentskills.models._local.conversation import Conversation, Step, Turn
 from agentskills.tools import Tool
 
-_SHELL_TOOL = "execute_shell_command"
-_ANSWER_TOOL = "final_answer"
-_OWN_TOOLS = (LOAD_TOOL, SEARCH_TOOL, _ANSWER_TOOL)
+_OWN_TOOLS = (LOAD_TOOL, SEARCH_TOOL, OUTPUT_TOOL)
 _MAX_CALLS_OF_ONE_TOOL = 2
 _MUST_CALL = {"tool_choice": "required", "parallel_tool_calls": False}
 _COMMAND = re.compile(r"(?:^ *|`)((?:python3?|node) [^`\n]+)", re.MULTILINE)
@@ -39,10 +32,10 @@ async def generate_guided(
     if not request.tools or demand in ("auto", "required"):
         return await model.generate(request, on_delta)
     tools = {tool.name: tool for tool in request.tools}
-    must_answer = demand == "none" or list(tools) == [_ANSWER_TOOL]
+    must_answer = demand == "none" or list(tools) == [OUTPUT_TOOL]
     messages, complaint = list(request.messages), []
     # The loop's own messages, which are not the question: to try again, and to wrap up.
-    retrying = _last_roles(messages) == ["assistant", "user"] and _ANSWER_TOOL in messages[-1].text
+    retrying = _last_roles(messages) == ["assistant", "user"] and OUTPUT_TOOL in messages[-1].text
     if must_answer and retrying:
         messages, complaint = messages[:-2], messages[-2:]
     if must_answer and _last_roles(messages) == ["tool", "user"]:
@@ -64,11 +57,11 @@ async def generate_guided(
     else:
         names = _named_tools(talk.turn.steps, request.tools)
 
-    if offered := [tools[name] for name in names if name in tools and name != _ANSWER_TOOL]:
+    if offered := [tools[name] for name in names if name in tools and name != OUTPUT_TOOL]:
         step = ModelRequest(_calling(talk), [_simplified(t, talk) for t in offered], _MUST_CALL)
-    elif _ANSWER_TOOL in tools and demand != "none":
+    elif OUTPUT_TOOL in tools and demand != "none":
         asked = [*_answering(talk, typed=True), *complaint]
-        step = ModelRequest(asked, [tools[_ANSWER_TOOL]], _MUST_CALL)
+        step = ModelRequest(asked, [tools[OUTPUT_TOOL]], _MUST_CALL)
     else:
         step = ModelRequest(_answering(talk, typed=False))
     response = await model.generate(
@@ -88,7 +81,7 @@ async def _first_choice(
         talk.skills.clear()
     choices = {name: skill.description for name, skill in talk.skills.items()}
     # Beside skills, the shell is for their scripts: the model cannot write a command of its own.
-    hidden = (*_OWN_TOOLS, _SHELL_TOOL) if choices else _OWN_TOOLS
+    hidden = (*_OWN_TOOLS, SHELL_TOOL) if choices else _OWN_TOOLS
     choices |= {t.name: t.description for t in tools if t.name not in (*hidden, *choices)}
     if not choices:
         return None, Usage()
@@ -117,11 +110,11 @@ def _named_tools(steps: Sequence[Step], tools: Sequence[Tool]) -> list[str]:
 
 def _simplified(tool: Tool, talk: Conversation) -> Tool:
     """It invents options and time-outs, so it first runs a command just as the skill gives it."""
-    if tool.name != _SHELL_TOOL or "command" not in tool.parameters["properties"]:
+    if tool.name != SHELL_TOOL or "command" not in tool.parameters["properties"]:
         return tool
     command = tool.parameters["properties"]["command"]
     given = _COMMAND.findall("\n".join(talk.instructions() or talk.system))
-    is_retry = any(step.call.name == _SHELL_TOOL for step in talk.turn.steps)
+    is_retry = any(step.call.name == SHELL_TOOL for step in talk.turn.steps)
     if given and not is_retry and not any(map(_PLACEHOLDER.search, given)):
         command = {**command, "enum": list(dict.fromkeys(each.strip() for each in given))}
     return tool.with_parameters({**tool.parameters, "properties": {"command": command}})
@@ -148,7 +141,7 @@ def _answering(talk: Conversation, *, typed: bool) -> list[Message]:
 
 
 def _fact(step: Step) -> str:
-    if step.call.name == _SHELL_TOOL:
+    if step.call.name == SHELL_TOOL:
         return _SCRIPT_TAGS.sub("", step.result.text).strip()
     # A bare value means nothing without the call that returned it.
     arguments = ", ".join(f"{name}={value}" for name, value in step.call.arguments.items())
