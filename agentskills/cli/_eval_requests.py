@@ -98,7 +98,8 @@ def _rows(lines: list[str], delimiter: str, first_line: int) -> Iterator[tuple[i
     line = first_line
     try:
         for row in reader:
-            if any(cells := [unicodedata.normalize("NFC", cell).strip() for cell in row]):
+            cells = [unicodedata.normalize("NFC", cell).strip() for cell in row]
+            if any(cells) and cells != ["```"]:  # A fence, if it was pasted from a chat.
                 yield line, cells
             line = first_line + reader.line_num
     except csv.Error as error:

@@ -19,6 +19,7 @@ def read(tmp_path, saved, encoding=None):
         'request,skill\n"Merge a, b",pdf-tools\nHé,none\n',
         "\ufeffQuery;Tool\r\nMerge a, b;PDF-Tools\r\n;\r\n\r\nHé;\r\n",
         'Ours,,\n\n"Skill", "note", "Request" \npdf-tools_custom, x, "Merge a, b" \nNone,,Hé',
+        '```csv\nrequest,skill\n"Merge a, b",pdf-tools\nHé,none\n```\n',
         "sep=\t\rrequest\tskill\t\rMerge a, b\t pdf-tools\xa0\t\rrequest\tskill\t\rHe\u0301\r",
     ],
 )
