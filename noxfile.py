@@ -2,7 +2,7 @@ import nox
 
 nox.options.default_venv_backend = "uv"
 nox.options.reuse_venv = "yes"
-nox.options.sessions = ["lint", "tests"]
+nox.options.sessions = ["lint", "tests", "wheel"]
 
 PROJECT = nox.project.load_toml("pyproject.toml")
 
@@ -26,6 +26,13 @@ def tests(session):
     """The test suite. Arguments after -- go to pytest."""
     install(session, "all,local", "test")
     session.run("pytest", *session.posargs)
+
+
+@nox.session
+def wheel(session):
+    """The built wheel, used from an empty environment. For every form: -- --matrix 3.11 3.15."""
+    session.install("uv")
+    session.run("python", "-m", "tests.install", *session.posargs)
 
 
 @nox.session
