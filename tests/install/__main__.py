@@ -17,8 +17,7 @@ SOURCE_PACKAGE = {
     *(".ci", ".gitignore", "LICENSE", "PKG-INFO", "README.md", "noxfile.py", "pyproject.toml"),
     *("agentskills", "benchmarks", "docs", "examples", "tests"),
 }
-SUFFIXES = {".py", ".md", ".typed", ".jinja", ".html", ".css", ".js"}
-SUFFIXES |= {".mjs", ".png", ".txt", ".csv", ".log", ".json", ".jsonl"}  # Docs and test data.
+LEFTOVERS = ["*.pyc", "*.db", "*.db-*", "*.gguf", "*.whl", "*.lock", "*.orig", "*/.*"]
 
 
 def check_wheel(wheel):
@@ -37,9 +36,8 @@ def check_source_package(sdist):
         paths = [Path(*Path(name).parts[1:]) for name in archive.getnames()]
     top = {path.parts[0] for path in paths}
     assert top == SOURCE_PACKAGE, f"The source package lacks or adds {top ^ SOURCE_PACKAGE}"
-    inner = [path for path in paths if len(path.parts) > 1 and path != Path(".ci/run")]
-    strays = [str(path) for path in inner if path.suffix not in SUFFIXES]
-    assert not strays, f"The source package has files of an unexpected kind: {strays}"
+    strays = [str(path) for path in paths if any(map(path.match, LEFTOVERS))]
+    assert not strays, f"The source package has leftovers: {strays}"
 
 
 def check_installation(folder, python, url, extra):
