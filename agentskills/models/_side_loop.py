@@ -15,6 +15,7 @@ from agentskills._concurrency import join
 
 T = TypeVar("T")
 _MAX_AHEAD = 256
+_LONGEST_HOLD = 0.03
 
 
 async def iterate_aside(items: AsyncGenerator[T, None]) -> AsyncGenerator[list[T], None]:
@@ -25,12 +26,26 @@ async def iterate_aside(items: AsyncGenerator[T, None]) -> AsyncGenerator[list[T
     started: Future[asyncio.Task[None]] = Future()
     ended: asyncio.Future[None] = home.create_future()
 
+    due: float | None = None
+
+    def hand_over() -> None:
+        nonlocal due
+        if due is not None:
+            due = None
+            with suppress(RuntimeError):  # The home loop has closed.
+                home.call_soon_threadsafe(arrived.set)
+
     async def pump() -> None:
+        # Waking another thread is costly, so what is ready at once is handed over together.
+        nonlocal due
         async with aclosing(items):
             async for item in items:
                 queue.append(item)
-                if len(queue) == 1:
-                    home.call_soon_threadsafe(arrived.set)
+                if due is None:
+                    due = side.time() + _LONGEST_HOLD
+                    side.call_soon(hand_over)
+                elif side.time() > due:
+                    hand_over()
                 while len(queue) >= _MAX_AHEAD:
                     room.clear()
                     await room.wait()
