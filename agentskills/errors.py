@@ -24,6 +24,31 @@ AgentSkillsError
 └── SandboxUnavailableError
 """
 
+__all__ = [
+    "AgentSkillsError",
+    "ApprovalError",
+    "ConfigurationError",
+    "ContextLengthError",
+    "HookError",
+    "IncompleteStreamError",
+    "InvalidSkillError",
+    "MissingExtraError",
+    "ModelError",
+    "ModelTimeoutError",
+    "OutputError",
+    "ReadOnlyRepositoryError",
+    "RepositoryError",
+    "SandboxUnavailableError",
+    "SessionBusyError",
+    "SessionNotFoundError",
+    "SessionStoreError",
+    "SkillExistsError",
+    "SkillNotFoundError",
+    "ToolError",
+    "ToolSourceError",
+    "WorkspaceError",
+]
+
 
 class AgentSkillsError(Exception):
     """The base of all errors here."""

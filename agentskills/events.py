@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from agentskills.errors import ToolError
 from agentskills.messages import Message, StopReason, ToolResult, ToolUseBlock, Usage
 
 if TYPE_CHECKING:
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     from agentskills.models import ChatModel
     from agentskills.repositories import AgentSkillRepository
     from agentskills.sessions import Session
-    from agentskills.tools import Tool
+    from agentskills.tools import Tool, Toolkit
 
 __all__ = [
     "ActingChunkEvent",
@@ -63,14 +64,15 @@ class PreCallEvent(PreEvent):
     skills: list[str] = field(default_factory=list)
     resuming: bool = False  # After decisions on approvals. There is no input then.
     agent_name: str = ""
+    toolkit: Toolkit | None = None
 
 
 @dataclass(slots=True)
 class PreReasoningEvent(PreEvent):
-    """The model is about to be asked. Writable: `model`, `messages`, `tools`, `settings`, `pinned`.
+    """The model is about to be asked. Writable: `model`, `messages`, `tools`, `settings`.
 
     Changes hold for this request only. The tools left in `tools` are the ones that may run.
-    `pinned` has the ids of tool calls whose results no compaction may shorten or drop.
+    Add to `keep_whole` the ids of tool calls whose results no compaction may shorten or drop.
     """
 
     model: ChatModel
@@ -78,7 +80,7 @@ class PreReasoningEvent(PreEvent):
     tools: list[Tool] = field(default_factory=list)
     settings: dict[str, Any] = field(default_factory=dict)
     step: int = 1
-    pinned: set[str] = field(default_factory=set)
+    keep_whole: set[str] = field(default_factory=set)
 
 
 @dataclass(slots=True)
@@ -114,6 +116,13 @@ class PreActingEvent(PreEvent):
     approval_reason: str | None = field(default=None, init=False)
     approved: bool = field(default=False, init=False)
     scopes: list[AbstractContextManager[object]] = field(default_factory=list, init=False)
+
+    def validated(self) -> dict[str, Any] | None:
+        """The values that the tool would get, such as 400 for "400". None if it would not run."""
+        try:
+            return self.tool.validate(self.arguments) if self.tool else None
+        except ToolError:
+            return None
 
     def require_approval(self, reason: str = "") -> None:
         """End the call before its batch runs, unless a resumed call brings a decision on this."""

@@ -86,7 +86,7 @@ class ReActAgent:
         self._entered: AsyncExitStack | None = None
         self._store: SessionStore | None = None
         if store:
-            self._use_store(store)
+            self.store = store
         for plugin in self._plugins:
             if isinstance(plugin, type) or not hasattr(plugin, "register"):
                 raise ConfigurationError(
@@ -113,6 +113,20 @@ class ReActAgent:
     @property
     def store(self) -> SessionStore | None:
         return self._store
+
+    @store.setter
+    def store(self, store: SessionStore) -> None:
+        if self._store:
+            raise ConfigurationError("This agent has a store already.")
+        self._store = store
+        # Before each request and before any tool, so a crash can never hide that one began.
+        for event_type in (PreReasoningEvent, PreActingEvent):
+            self.bus.subscribe(event_type, _save_session, _AFTER_ALL_HOOKS)
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it is inside `async with`."""
+        return self._entered is not None
 
     @property
     def skill_box(self) -> SkillBox | None:
@@ -183,7 +197,7 @@ class ReActAgent:
         return Tool(delegate, name=name or self.name, description=description, timeout=timeout)
 
     async def __aenter__(self) -> Self:
-        if self._entered is not None:
+        if self.is_open:
             raise ConfigurationError("This agent is already open. Enter it once, at start-up.")
         async with AsyncExitStack() as stack:
             for part in (self.model, self._store, *self._plugins):
@@ -206,12 +220,6 @@ class ReActAgent:
                 if part and hasattr(part, "aclose"):
                     stack.push_async_callback(part.aclose)
         await stack.aclose()
-
-    def _use_store(self, store: SessionStore) -> None:
-        self._store = store
-        # Before each request and before any tool, so a crash can never hide that one began.
-        for event_type in (PreReasoningEvent, PreActingEvent):
-            self.bus.subscribe(event_type, _save_session, _AFTER_ALL_HOOKS)
 
     def _prepare(
         self,

@@ -37,8 +37,10 @@ class Call:
                 if stream:
                     self.parts.bus._streams[session] = stream
                 session.call_state[Expectation] = self.expectation
-                resuming, name = self.decisions is not None, self.parts.name
-                start = PreCallEvent(session, self.messages, self.skills, resuming, name)
+                resuming, parts = self.decisions is not None, self.parts
+                start = PreCallEvent(
+                    session, self.messages, self.skills, resuming, parts.name, parts.toolkit
+                )
                 reply = await loop.run(start)
             finally:
                 self.parts.bus._streams.pop(session, None)

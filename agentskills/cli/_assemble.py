@@ -16,7 +16,7 @@ from agentskills.cli._options import AgentOptions
 from agentskills.cli._references import add_tools, as_plugin, resolve
 from agentskills.cli._terminal import confirm, note
 from agentskills.errors import ConfigurationError, MissingExtraError, SandboxUnavailableError
-from agentskills.execution import Approval, ShellCommandTool
+from agentskills.execution import CommandApprover, ShellCommandTool
 from agentskills.execution.sandbox import find_sandbox
 from agentskills.hooks import ApprovalHook, CompactionHook
 from agentskills.models import (
@@ -133,7 +133,7 @@ def _model(options: AgentOptions) -> ChatModel:
 
 
 def _enable_execution(
-    box: SkillBox, options: AgentOptions, approval: Approval | None, *, file_tools: bool
+    box: SkillBox, options: AgentOptions, approval: CommandApprover | None, *, file_tools: bool
 ) -> None:
     try:
         sandbox = asyncio.run(find_sandbox())

@@ -1,7 +1,7 @@
 """Running skills' scripts in a sandbox, and the files that they work on."""
 
-from agentskills.execution._shell import Approval, ShellCommandTool
+from agentskills.execution._shell import CommandApprover, ShellCommandTool
 from agentskills.execution._workspace import Workspace
-from agentskills.execution.sandbox import Limits, NoSandbox
+from agentskills.execution.sandbox import CommandLimits, NoSandbox
 
-__all__ = ["Approval", "Limits", "NoSandbox", "ShellCommandTool", "Workspace"]
+__all__ = ["CommandApprover", "CommandLimits", "NoSandbox", "ShellCommandTool", "Workspace"]

@@ -23,11 +23,13 @@ from agentskills._text import ClippedText
 from agentskills.bundle import AgentSkill
 from agentskills.errors import MissingExtraError, ToolError
 from agentskills.execution._scratch import remove_tree
-from agentskills.execution.sandbox import Limits, NoSandbox, Policy
+from agentskills.execution.sandbox import CommandLimits, NoSandbox, Policy
 
 _MAX_REQUIREMENTS = 100
 _INSTALL_SECONDS = 600
-_INSTALL_LIMITS = Limits(timeout=_INSTALL_SECONDS, memory_bytes=16 * 2**30, file_bytes=8 * 2**30)
+_INSTALL_LIMITS = CommandLimits(
+    timeout=_INSTALL_SECONDS, memory_bytes=16 * 2**30, file_bytes=8 * 2**30
+)
 _INLINE_METADATA = re.compile(r"^# /// script\s*\n((?:#.*\n)*?)# ///\s*$", re.MULTILINE)
 # A name with extras, versions and markers. A URL, a path or an option would choose the source.
 _REQUIREMENT = re.compile(

@@ -10,7 +10,7 @@ from pathlib import Path
 from agentskills.errors import ConfigurationError
 from agentskills.execution._command import Command
 from agentskills.execution._site import Grant, Site, StagedSkill
-from agentskills.execution.sandbox import Limits, Policy
+from agentskills.execution.sandbox import CommandLimits, Policy
 from agentskills.execution.sandbox._system import node_program, readable_paths, search_path
 
 
@@ -23,7 +23,7 @@ class Plan:
     workspace: Path
     temporary: Path
     packages: Path | None
-    limits: Limits
+    limits: CommandLimits
 
     def build(self) -> tuple[list[str], Policy]:
         # Only a lone script gets its skill's grants: a shell could pass them to any other program.

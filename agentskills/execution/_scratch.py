@@ -13,6 +13,7 @@ from pathlib import Path
 from anyio import to_thread
 
 from agentskills._concurrency import uninterrupted
+from agentskills._file_lock import lock
 
 _PREFIX = "agentskills-scratch-"
 
@@ -128,12 +129,9 @@ def _try_lock(folder: Path) -> int | None:
     """The kernel holds the lock for as long as its process lives."""
     if sys.platform == "win32":
         return None
-    import fcntl
-
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError:
-        os.close(descriptor)
-        return None
-    return descriptor
+    with suppress(OSError):
+        if lock(descriptor, wait=False):
+            return descriptor
+    os.close(descriptor)
+    return None

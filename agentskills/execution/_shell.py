@@ -19,11 +19,11 @@ from agentskills.execution._command import Command, parse
 from agentskills.execution._dependencies import environment_for, requirements_of
 from agentskills.execution._plan import Plan
 from agentskills.execution._site import Site
-from agentskills.execution.sandbox import Limits, Policy, Sandbox, find_sandbox
+from agentskills.execution.sandbox import CommandLimits, Policy, Sandbox, find_sandbox
 from agentskills.messages import ToolResult
 from agentskills.tools import Tool, ToolContext
 
-Approval: TypeAlias = Callable[[str], bool | Awaitable[bool]]
+CommandApprover: TypeAlias = Callable[[str], bool | Awaitable[bool]]
 
 
 _logger = logging.getLogger("agentskills")
@@ -54,16 +54,16 @@ class ShellCommandTool(Tool):
         self,
         work_dir: str | os.PathLike[str] | None = None,
         allowed_commands: Iterable[str] = frozenset({"python", "python3", "node", "nodejs"}),
-        approval: Approval | None = None,
+        approval: CommandApprover | None = None,
         *,
         allow_any_command: bool = False,
-        limits: Limits | None = None,
+        limits: CommandLimits | None = None,
         sandbox: Sandbox | None = None,
     ) -> None:
         if isinstance(allowed_commands, str):
             raise ConfigurationError('allowed_commands is a set of programs, such as {"python"}.')
         self.allowed_commands = frozenset(allowed_commands)
-        self.limits = limits or Limits()
+        self.limits = limits or CommandLimits()
         self._approval = approval
         self._allow_any = allow_any_command
         self._sandbox = sandbox

@@ -1,12 +1,18 @@
 import inspect
+import logging
 from collections.abc import Awaitable, Callable, Iterable
+from typing import Any
 
 from anyio import to_thread
 
 from agentskills.bus import EventBus
-from agentskills.events import DECLINED, PreActingEvent
+from agentskills.errors import ConfigurationError
+from agentskills.events import DECLINED, PreActingEvent, PreCallEvent
 from agentskills.execution import ShellCommandTool
+from agentskills.tools import Tool
+from agentskills.tools._toolkit import as_tool_list
 
+_logger = logging.getLogger("agentskills")
 _AFTER_OTHER_HOOKS = 5000  # So a person sees the arguments that will really be used.
 
 
@@ -14,7 +20,7 @@ class ApprovalHook:
     """Has a person decide on some tool calls.
 
     Args:
-        tools: The names of tools that always need a decision.
+        tools: Tools, or their names, that always need a decision.
         when: Whether any other call needs one.
         shell: Whether a command that the shell tool would refuse needs one instead.
         callback: Decides at once; only True approves. A sync one runs in a thread. Without one,
@@ -23,19 +29,27 @@ class ApprovalHook:
 
     def __init__(
         self,
-        tools: Iterable[str] = (),
+        tools: Iterable[str | Tool | Callable[..., Any]] = (),
         *,
         when: Callable[[PreActingEvent], bool | Awaitable[bool]] | None = None,
         shell: bool = True,
         callback: Callable[[PreActingEvent], bool | Awaitable[bool]] | None = None,
     ) -> None:
-        self._tools = frozenset([tools] if isinstance(tools, str) else tools)
+        self._tools = [_as_name_or_function(tool) for tool in as_tool_list(tools)]
         self._when = when
         self._shell = shell
         self._callback = callback
 
     def register(self, bus: EventBus) -> None:
         bus.subscribe(PreActingEvent, self._check, _AFTER_OTHER_HOOKS)
+
+        def warn_once(event: PreCallEvent) -> None:
+            unsubscribe()
+            for wanted in self._tools:
+                if not any(wanted in (tool.name, tool.function) for tool in event.toolkit or ()):
+                    _logger.warning("ApprovalHook guards %r, but no such tool exists.", wanted)
+
+        unsubscribe = bus.subscribe(PreCallEvent, warn_once, _AFTER_OTHER_HOOKS)
 
     async def _check(self, event: PreActingEvent) -> None:
         will_not_run = event.tool is None or event.denial or event.tool_call.error
@@ -50,10 +64,16 @@ class ApprovalHook:
             event.deny(DECLINED)
 
     async def _is_needed(self, event: PreActingEvent) -> bool:
-        if event.tool_call.name in self._tools:
-            return True
         tool, command = event.tool, str(event.arguments.get("command", ""))
+        if tool and (tool.name in self._tools or tool.function in self._tools):
+            return True
         if self._shell and isinstance(tool, ShellCommandTool) and await tool.would_refuse(command):
             return True
         verdict = self._when(event) if self._when else False
         return bool(await verdict if inspect.isawaitable(verdict) else verdict)
+
+
+def _as_name_or_function(tool: object) -> object:
+    if not (isinstance(tool, str | Tool) or callable(tool)):
+        raise ConfigurationError(f"ApprovalHook takes tools or their names, not {tool!r}.")
+    return tool.name if isinstance(tool, Tool) else tool

@@ -21,7 +21,6 @@ from agentskills.server._access import Access, Authenticate
 from agentskills.server._service import ServerLimits, Service
 from agentskills.server._sse import error_response
 from agentskills.sessions import MemorySessionStore
-from agentskills.sessions._store import _blank
 
 _Handler = Callable[[Service, Request, str], Awaitable[Response]]
 _logger = logging.getLogger("agentskills")
@@ -74,11 +73,11 @@ def create_app(
     """
     access = Access(token, authenticate, allowed_hosts, allowed_origins)
     if agent.store is None:
-        agent._use_store(MemorySessionStore())
+        agent.store = MemorySessionStore()
     assert agent.store is not None
     service = Service(agent, agent.store, limits or ServerLimits())
     if agent.skill_box:
-        agent.skill_box._need_execution().site.workspaces.require_per_session()
+        agent.skill_box.require_separate_workspaces()
 
     def route(method: str, path: str, handler: _Handler, *, public: bool = False) -> Route:
         async def endpoint(request: Request) -> Response:
@@ -100,7 +99,7 @@ def create_app(
     @asynccontextmanager
     async def lifespan(app: Starlette) -> AsyncIterator[None]:
         async with AsyncExitStack() as stack:
-            if agent._entered is None:
+            if not agent.is_open:
                 await stack.enter_async_context(agent)
             # Without expiry too, for the workspaces of sessions that a memory store has dropped.
             if expire_after or isinstance(service.store, MemorySessionStore):
@@ -140,7 +139,7 @@ async def _sweep(service: Service, idle_seconds: float) -> None:
         try:
             for info in await service.store.expire(idle_seconds):
                 if box := service.agent.skill_box:
-                    await box.remove_workspace(_blank(info.id, info.user_id))
+                    await box.remove_workspace(info)
         except AgentSkillsError as error:
             _logger.warning("Sessions were not expired: %s", error)
         await asyncio.sleep(min(idle_seconds, 60))

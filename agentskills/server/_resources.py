@@ -23,7 +23,7 @@ async def skills(service: Service, request: Request, user: str) -> Response:
         return _json([])
     session.deps = request  # As in a call, for the filter.
     found = await box.available_skills(session)
-    active = box._access.active(session)
+    active = {skill.name for skill in box.active_skills(session)}
     return _json(
         [
             {

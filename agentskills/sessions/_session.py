@@ -89,6 +89,12 @@ class Session:
     def __repr__(self) -> str:
         return f"<Session {self.id} of {self.user_id!r}, {len(self.messages)} messages>"
 
+    @classmethod
+    def _stored(cls, id: str, user_id: str | None) -> Self:
+        session = cls(id, user_id=user_id)
+        session._is_stored = True
+        return session
+
     def _begin_call(self, deps: object) -> None:
         if self._busy:
             raise SessionBusyError(

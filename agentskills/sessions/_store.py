@@ -76,7 +76,7 @@ class SessionStore(ABC):
 
         If the claim cannot be renewed in time, the block is cancelled: another worker may be next.
         """
-        claim = _Claim(self, _key(session_id, user_id), _blank(session_id, user_id))
+        claim = _Claim(self, _key(session_id, user_id), Session._stored(session_id, user_id))
         deadline = asyncio.timeout(self._claim_seconds)
         try:
             async with deadline:
@@ -98,7 +98,7 @@ class SessionStore(ABC):
         [rows] = await self._transact((_READ, _key(session_id, user_id)))
         if not rows:
             raise SessionNotFoundError(f"There is no session {session_id!r}.")
-        return Journal(_blank(session_id, user_id), (record for (record,) in rows)).session
+        return Journal(Session._stored(session_id, user_id), (record for (record,) in rows)).session
 
     async def list_sessions(
         self, user_id: str | None = None, limit: int = 100
@@ -236,12 +236,6 @@ def _key(session_id: str, user_id: str | None) -> str:
                 f"A session's or a user's id is 1 to {_MAX_ID_CHARS} characters."
             )
     return hashlib.sha256(json.dumps([user_id, session_id]).encode()).hexdigest()
-
-
-def _blank(session_id: str, user_id: str | None) -> Session:
-    session = Session(session_id, user_id=user_id)
-    session._is_stored = True
-    return session
 
 
 def to_info(row: Sequence[Any]) -> SessionInfo:

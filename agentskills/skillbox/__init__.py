@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from agentskills._lazy import lazy_names
+from agentskills.skillbox._access import SkillFilter
 from agentskills.skillbox._box import SkillBox
 from agentskills.skillbox._hook import SkillHook
 
@@ -11,4 +12,4 @@ if TYPE_CHECKING:
 else:
     __getattr__ = lazy_names(__name__, CodeExecutionBuilder="_code_execution")
 
-__all__ = ["CodeExecutionBuilder", "SkillBox", "SkillHook"]
+__all__ = ["CodeExecutionBuilder", "SkillBox", "SkillFilter", "SkillHook"]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from agentskills.bundle import AgentSkill, SkillSummary
-from agentskills.errors import ConfigurationError, SkillNotFoundError
+from agentskills.errors import AgentSkillsError, ConfigurationError, HookError, SkillNotFoundError
 from agentskills.events import Event, PreReasoningEvent
 from agentskills.messages import Message
 from agentskills.sessions import Session
@@ -16,7 +16,7 @@ from agentskills.skillbox._snapshot import GROUP_PREFIX, SEARCH_GROUP, Entry, Sn
 
 SkillFilter: TypeAlias = Callable[[SkillSummary, Session], bool]
 # A coroutine counts as true, so it would let everyone use everything.
-ASYNC_FILTER = "skill_filter cannot be async. Put the user's rights in session.metadata."
+ASYNC_FILTER = "skill_filter cannot be async. Put the user's rights in session.metadata or deps."
 
 
 @dataclass(slots=True)
@@ -38,7 +38,7 @@ class Access:
     def __init__(
         self, library: Library, cache: SkillCache, skill_filter: SkillFilter | None
     ) -> None:
-        self.switches: dict[str, bool] = {}
+        self._for_all: dict[str, bool] = {}
         self._library = library
         self._cache = cache
         self._filter = skill_filter
@@ -62,7 +62,7 @@ class Access:
         else:
             call = self.call(session)
             snapshot, view = call.snapshot, call.permitted
-        if not (self.switches or (session and session.skill_switches)):
+        if not (self._for_all or (session and session.skill_switches)):
             return view
         off = {name for name, active in self._switches(view, session).items() if not active}
         return snapshot.view_without(view, frozenset(off)) if off else view
@@ -70,7 +70,7 @@ class Access:
     def active(self, session: Session) -> dict[str, Entry]:
         """By name, the latest last."""
         names = session.active_skills
-        if self.switches or session.skill_switches:
+        if self._for_all or session.skill_switches:
             switches = self._switches(self.call(session).permitted, session)
             switched = [name for name in switches if name not in names]
             names = [name for name in switched + names if switches.get(name, True)]
@@ -88,9 +88,24 @@ class Access:
         self.sync_groups(session)
         return is_new
 
+    def switch(self, skill_id: str, active: bool | None, session: Session | None) -> None:
+        entry = self._library.snapshot.everything.find(skill_id)
+        switches = session.skill_switches if session else self._for_all
+        if entry is None and self._library.is_read and skill_id not in switches:
+            raise self._library.not_found(skill_id)
+        keys = (entry.summary.name, entry.summary.skill_id) if entry else (skill_id,)
+        for key in keys:
+            switches.pop(key, None)
+        if active is not None:
+            switches[keys[0]] = active
+        if session:
+            if active is False and keys[0] in session.active_skills:
+                session.active_skills.remove(keys[0])
+            self.sync_groups(session)
+
     def sync_groups_if_changed(self, event: Event) -> None:
         session = event.session
-        has_switches = self.switches or session.skill_switches
+        has_switches = self._for_all or session.skill_switches
         if has_switches or self.call(session).synced != session.active_skills:
             self.sync_groups(session)
 
@@ -99,7 +114,7 @@ class Access:
         if groups:
             groups -= {group for group in groups if group.startswith(GROUP_PREFIX)}
         call = self.call(session)
-        call.synced = None if self.switches or session.skill_switches else session.active_skills[:]
+        call.synced = None if self._for_all or session.skill_switches else session.active_skills[:]
         for entry in self.active(session).values():
             groups.update(call.snapshot.tool_groups(entry))
         if not call.permitted.is_whole and not self.view(session).is_whole:
@@ -118,7 +133,13 @@ class Access:
         return pinned[name]
 
     def _permits(self, skill: SkillSummary, session: Session) -> bool:
-        verdict = self._filter is None or self._filter(skill, session)
+        try:
+            verdict = self._filter is None or self._filter(skill, session)
+        except AgentSkillsError:
+            raise
+        except Exception as error:
+            cause = f"{type(error).__name__}: {error}"
+            raise HookError(f"skill_filter failed on {skill.name}: {cause}") from error
         if verdict is not True and verdict is not False and inspect.isawaitable(verdict):
             getattr(verdict, "close", bool)()
             raise ConfigurationError(ASYNC_FILTER)
@@ -134,7 +155,7 @@ class Access:
 
     def _switches(self, view: View, session: Session | None) -> dict[str, bool]:
         """By name. A session's own switch outranks the one for all."""
-        layers = (self.switches, session.skill_switches if session else {})
+        layers = (self._for_all, session.skill_switches if session else {})
         return {
             entry.summary.name: active
             for layer in layers

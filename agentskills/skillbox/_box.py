@@ -1,19 +1,14 @@
 from __future__ import annotations
 
-import asyncio
 import inspect
 import logging
-import weakref
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from agentskills._concurrency import cancel_and_join, uninterrupted
-from agentskills._text import listing
+from agentskills._concurrency import uninterrupted
 from agentskills.bundle import AgentSkill, Diagnostic, SkillSummary
-from agentskills.bus import EventBus
-from agentskills.errors import AgentSkillsError, ConfigurationError, SkillNotFoundError
-from agentskills.events import RepositoryStatusEvent
+from agentskills.errors import ConfigurationError
 from agentskills.models import Embedder
 from agentskills.repositories import AgentSkillRepository
 from agentskills.sessions import Session
@@ -24,11 +19,13 @@ from agentskills.skillbox._library import Library
 from agentskills.skillbox._loader import Loader
 from agentskills.skillbox._search.searcher import Searcher
 from agentskills.skillbox._snapshot import GROUP_PREFIX, SEARCH_GROUP, Budget, Entry
-from agentskills.tools import Tool, Toolkit
+from agentskills.skillbox._watcher import Watcher
+from agentskills.tools import Tool, Toolkit, ToolSource
 from agentskills.tools._toolkit import as_tool_list
 
 if TYPE_CHECKING:
     from agentskills.execution import Workspace
+    from agentskills.sessions import SessionInfo
     from agentskills.skillbox._code_execution import CodeExecution, CodeExecutionBuilder
 
 _logger = logging.getLogger("agentskills")
@@ -77,30 +74,28 @@ class SkillBox:
             raise ConfigurationError("The first argument is a Toolkit; use repositories=[...].")
         if not all(isinstance(each, AgentSkillRepository) for each in self.repositories):
             raise ConfigurationError(
-                "repositories is a list such as [FileSystemSkillRepository(path)]."
+                "repositories is a list such as [open_repository(path_or_address)]."
             )
         if activation not in ("call", "session"):
             raise ConfigurationError(f'activation is "call" or "session", not {activation!r}.')
         if inspect.iscoroutinefunction(skill_filter):
             raise ConfigurationError(ASYNC_FILTER)
-        if watch_interval is not None and not watch_interval > 0:
-            raise ConfigurationError("watch_interval must be above zero, or None.")
         if not catalogue_budget >= _SMALLEST_BUDGET:
-            raise ConfigurationError(
-                f"catalogue_budget is {_SMALLEST_BUDGET:,} characters or more."
-            )
+            raise ConfigurationError(f"catalogue_budget must be at least {_SMALLEST_BUDGET}.")
         if not isinstance(embedder, Embedder | None):
-            raise ConfigurationError(
-                "embedder is such as LocalEmbedder() or LiteLLMEmbedder(name)."
-            )
+            raise ConfigurationError("embedder is an Embedder, such as LocalEmbedder().")
         pinned = (pinned_skills,) if isinstance(pinned_skills, str) else tuple(pinned_skills)
+        self._named = dict.fromkeys(pinned, "pinned_skills")
         self._searcher = Searcher(embedder)
+        self._watcher = Watcher(
+            is_wanted=watch and bool(self.repositories), interval=watch_interval
+        )
         self._library = Library(
             self.repositories,
             with_metadata=catalogue_metadata,
             budget=Budget(catalogue_budget, pinned),
             prepare=self._searcher.prepare,
-            on_status=self._publish_status,
+            on_status=self._watcher.report,
             on_change=self._forget_old_versions,
         )
         self._cache = SkillCache(cache_bytes)
@@ -108,10 +103,6 @@ class SkillBox:
         self._execution: CodeExecution | None = None
         self._finder = Finder(self._access, self._searcher)
         self._loader = Loader(self._access, self._finder, self.toolkit, self._stage)
-        self._buses: weakref.WeakSet[EventBus] = weakref.WeakSet()
-        self._watch = watch
-        self._watch_interval = watch_interval
-        self._watcher: asyncio.Task[None] | None = None
         self._users = 0
 
     @property
@@ -125,7 +116,7 @@ class SkillBox:
         return self._library.diagnostics
 
     def register_skill(
-        self, skill: AgentSkill, tools: Iterable[Tool | Callable[..., Any]] = ()
+        self, skill: AgentSkill, tools: Iterable[Tool | ToolSource | Callable[..., Any]] = ()
     ) -> None:
         """Add a skill, or replace the one of that name. `tools` stay hidden until it is loaded."""
         if not isinstance(skill, AgentSkill):
@@ -142,9 +133,12 @@ class SkillBox:
         self._library.remove(name or skill_id)
         for key in {name or skill_id, skill_id} - {""}:
             self.toolkit.remove_group(GROUP_PREFIX + key)
+            self._named.pop(key, None)
         return name is not None
 
-    def bind_tools(self, skill_id: str, tools: Iterable[Tool | Callable[..., Any]]) -> None:
+    def bind_tools(
+        self, skill_id: str, tools: Iterable[Tool | ToolSource | Callable[..., Any]]
+    ) -> None:
         """Show `tools` only while this skill is active. The skill need not exist yet."""
         self._bind(self._library.name_of(skill_id) or skill_id, tools)
 
@@ -152,7 +146,7 @@ class SkillBox:
         """The whole skill, whatever the filter says."""
         await self._ensure_read()
         if not (entry := self._library.snapshot.everything.find(skill_id)):
-            raise self._not_found(skill_id)
+            raise self._library.not_found(skill_id)
         return await self._cache.get(entry)
 
     async def refresh(self) -> None:
@@ -188,23 +182,14 @@ class SkillBox:
         True keeps it loaded. False hides it, so the model cannot load it. None leaves it to the
         model again. A session's switch outranks the one for all; the filter outranks both.
         """
-        entry = self._library.snapshot.everything.find(skill_id)
-        switches = session.skill_switches if session else self._access.switches
-        if entry is None and self._library.is_read and skill_id not in switches:
-            raise self._not_found(skill_id)
-        keys = (entry.summary.name, entry.summary.skill_id) if entry else (skill_id,)
-        for key in keys:
-            switches.pop(key, None)
-        if active is not None:
-            switches[keys[0]] = active
-        if session:
-            if active is False and keys[0] in session.active_skills:
-                session.active_skills.remove(keys[0])
-            self._access.sync_groups(session)
+        self._access.switch(skill_id, active, session)
+
+    def active_skills(self, session: Session) -> list[SkillSummary]:
+        """Those that are loaded or switched on, the latest last."""
+        return [entry.summary for entry in self._access.active(session).values()]
 
     def is_skill_active(self, skill_id: str, session: Session) -> bool:
-        active = self._access.active(session).values()
-        return any(skill_id in (entry.summary.name, entry.summary.skill_id) for entry in active)
+        return any(skill_id in (s.name, s.skill_id) for s in self.active_skills(session))
 
     def deactivate_all_skills(self, session: Session) -> None:
         """Undo this session's loads and its own "on" switches. Other switches hold."""
@@ -233,8 +218,14 @@ class SkillBox:
         """The session's working folder, to put files in and to take results out."""
         return await self._need_execution().site.workspaces.get(session)
 
-    async def remove_workspace(self, session: Session) -> None:
+    def require_separate_workspaces(self) -> None:
+        """Give each session a folder of its own, whatever `work_dir` is or will be set to."""
+        self._need_execution().site.workspaces.require_per_session()
+
+    async def remove_workspace(self, session: Session | SessionInfo) -> None:
         """Delete the session's own working folder, lasting or not."""
+        if not isinstance(session, Session):
+            session = Session._stored(session.id, session.user_id)
         await self._need_execution().site.workspaces.remove(session)
 
     async def __aenter__(self) -> Self:
@@ -242,14 +233,14 @@ class SkillBox:
         self._users += 1
         try:
             await self.refresh()
+            self._warn_of_unknown_names()
             await self._searcher.prepare(self._library.snapshot)
             if self._execution:
                 await self._execution.open(self.repositories)
         except BaseException:
             await self.__aexit__()
             raise
-        if self._watcher is None and self._watch and self.repositories:
-            self._watcher = asyncio.create_task(self._library.watch(self._watch_interval))
+        self._watcher.start(self._library)
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
@@ -273,14 +264,21 @@ class SkillBox:
         if self._execution:
             await self._execution.stage_if_enabled(entry, session)
 
-    def _bind(self, key: str, tools: Iterable[Tool | Callable[..., Any]]) -> None:
+    def _bind(self, key: str, tools: Iterable[Tool | ToolSource | Callable[..., Any]]) -> None:
         for tool in as_tool_list(tools):
             self.toolkit._confine_to(GROUP_PREFIX + key, tool)
+        self._named[key] = "bind_tools"
+
+    def _warn_of_unknown_names(self) -> None:
+        """The skill may be yet to come, but more often its name is misspelt."""
+        grants = self._execution.site.grants if self._execution else ()
+        named = self._named | {grant.skill: "allow" for grant in grants if grant.skill}
+        for key, place in named.items():
+            if not self._library.name_of(key):
+                _logger.warning("%s names the skill %r, which does not exist.", place, key)
 
     async def _release(self) -> None:
-        if self._watcher:
-            watcher, self._watcher = self._watcher, None
-            await cancel_and_join([watcher])
+        await self._watcher.stop()
         if self._execution:
             await self._execution.aclose()
         await self._searcher.aclose()
@@ -291,20 +289,7 @@ class SkillBox:
         if not self._library.is_read:
             await self._library.refresh(only_unread=True)
 
-    async def _publish_status(
-        self, repository: AgentSkillRepository, error: Exception | None
-    ) -> None:
-        for bus in list(self._buses):
-            try:
-                await bus.publish(RepositoryStatusEvent(Session(), repository, error))
-            except AgentSkillsError:
-                _logger.exception("A hook failed on RepositoryStatusEvent")
-
     def _forget_old_versions(self, current: set[Entry]) -> None:
         self._cache.retain(current)
         if self._execution:
             self._execution.stager.retain(current)
-
-    def _not_found(self, skill_id: str) -> SkillNotFoundError:
-        names = listing(self._library.snapshot.everything.entries)
-        return SkillNotFoundError(f"There is no skill {skill_id!r}. There are: {names}.")

@@ -1,5 +1,6 @@
 """Joins the execution tools to a box, so that they see each session's loaded skills."""
 
+import logging
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import AsyncExitStack
@@ -20,6 +21,8 @@ from agentskills.skillbox._access import Access
 from agentskills.skillbox._snapshot import Entry
 from agentskills.tools import Tool, Toolkit
 
+_logger = logging.getLogger("agentskills")
+
 
 class CodeExecution:
     def __init__(self, access: Access) -> None:
@@ -28,9 +31,11 @@ class CodeExecution:
         self.stager = Stager(self.site.scratch)
         self.tools: list[Tool] = []
         self._access = access
+        self._is_wanted = False
         self._opened: AsyncExitStack | None = None
 
     def builder(self, toolkit: Toolkit) -> "CodeExecutionBuilder":
+        self._is_wanted = True
         return CodeExecutionBuilder(self, toolkit)
 
     async def stage_if_enabled(self, entry: Entry, session: Session) -> None:
@@ -42,6 +47,8 @@ class CodeExecution:
         if self.tools:
             folders = [r.path for r in repositories if isinstance(r, FileSystemSkillRepository)]
             await to_thread.run_sync(self.site.check_work_dir, folders)
+        elif self._is_wanted:
+            _logger.warning("code_execution() has no effect until its enable() is called.")
         for tool in self.tools:
             if isinstance(tool, ShellCommandTool) and self._opened is None:
                 self._opened = AsyncExitStack()

@@ -27,7 +27,7 @@ class SkillHook:
 
     def register(self, bus: EventBus) -> None:
         self.box.register_skill_load_tool()
-        self.box._buses.add(bus)
+        self.box._watcher.buses.add(bus)
 
         async def begin_call(event: PreCallEvent) -> None:
             await self._begin_call(event, bus)
@@ -98,7 +98,7 @@ class SkillHook:
     async def _secure_instructions(
         self, event: PreReasoningEvent, active: Mapping[str, Entry]
     ) -> list[TextBlock]:
-        """Pin the active skills' instructions that the request has, and return those it lacks.
+        """Protect the active skills' instructions that the request has, and return those it lacks.
 
         So a skill's tools never come without them, however it became active.
         """
@@ -119,7 +119,7 @@ class SkillHook:
                     if holder is None and page == 1:
                         missing.append(TextBlock(text))
                 if holder:
-                    event.pinned.add(holder)
+                    event.keep_whole.add(holder)
         return missing
 
     def _explain_hidden_tool(self, event: PreActingEvent) -> None:

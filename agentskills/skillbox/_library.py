@@ -10,8 +10,9 @@ from functools import partial
 from anyio import to_thread
 
 from agentskills._concurrency import PerLoop, run_together
+from agentskills._text import listing
 from agentskills.bundle import AgentSkill, Diagnostic, SkillSummary
-from agentskills.errors import AgentSkillsError, RepositoryError
+from agentskills.errors import AgentSkillsError, RepositoryError, SkillNotFoundError
 from agentskills.repositories import AgentSkillRepository
 from agentskills.skillbox._catalogue import render_entry
 from agentskills.skillbox._snapshot import Budget, Entry, Snapshot
@@ -91,6 +92,10 @@ class Library:
             return key
         entry = self.snapshot.everything.find(key)
         return entry.summary.name if entry else None
+
+    def not_found(self, key: str) -> SkillNotFoundError:
+        names = listing(self.snapshot.everything.entries)
+        return SkillNotFoundError(f"There is no skill {key!r}. There are: {names}.")
 
     async def refresh(self, *, only_unread: bool = False) -> None:
         """Raises for a repository that has never been read, as there is nothing to fall back on."""

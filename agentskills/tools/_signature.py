@@ -28,7 +28,7 @@ class Signature:
         self._name = name
         text = inspect.getdoc(unwrap_partial(function)) or ""
         self.description = _PARAMETER_SECTION.sub("", text).strip()
-        self._context_names: list[str] = []
+        self.context_names: list[str] = []
         self._takes_more = False
         try:
             arguments = self._read(function, _parameter_docs(text))
@@ -43,16 +43,12 @@ class Signature:
                 f"{str(error).splitlines()[0]} (Pass your own objects through a ToolContext.)"
             ) from error
 
-    def bind(self, arguments: Mapping[str, Any], context: ToolContext[Any]) -> dict[str, Any]:
-        """The function's keyword arguments, or a `ToolError` that tells the model what to fix."""
+    def validate(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         try:
-            keywords = self._validate(arguments)
+            return self._validate(arguments)
         except ValidationError as error:
             problems = validation_problems(error, "arguments")
             raise ToolError(f"Invalid arguments for {self._name}. {problems}") from None
-        for name in self._context_names:
-            keywords[name] = context
-        return keywords
 
     def _read(self, function: Callable[..., Any], docs: Mapping[str, str | None]) -> list[Argument]:
         preset = function.keywords if isinstance(function, functools.partial) else {}
@@ -66,7 +62,7 @@ class Signature:
             if parameter.kind is parameter.VAR_KEYWORD:
                 self._takes_more = not preset  # An extra argument could overwrite a preset one.
             elif _is_context(hint):
-                self._context_names.append(name)
+                self.context_names.append(name)
             elif name not in preset:
                 default = ... if parameter.default is parameter.empty else parameter.default
                 arguments.append(Argument(name, hint, default, docs.get(name)))

@@ -68,13 +68,19 @@ class Tool:
         tool._encoded = None
         return tool
 
+    def validate(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """The values that the function would get, or a `ToolError` that says what to fix."""
+        return self._signature.validate(arguments)
+
     def __repr__(self) -> str:
         return f"<Tool {self.name}>"
 
     async def _invoke(
         self, arguments: Mapping[str, Any], context: ToolContext[Any], limit: int
     ) -> ToolResult:
-        keywords = self._signature.bind(arguments, context)
+        keywords = self.validate(arguments)
+        for name in self._signature.context_names:
+            keywords[name] = context
         if self._is_async:
             value = self.function(**keywords)
         else:

@@ -134,3 +134,14 @@ async def test_a_hook_that_sets_text_for_a_message_fails_without_spoiling_the_se
     with pytest.raises(ConfigurationError, match="not a str"):
         await agent.call("go", session=(session := Session()))
     assert_provider_accepts(session.messages)
+
+
+async def test_a_guard_can_read_the_values_that_the_tool_would_get():
+    async def refund(amount: int, note: str = "none"):
+        return "refunded"
+
+    batch = [tool_call("refund", amount="400"), tool_call("refund", amount="x"), tool_call("other")]
+    agent, seen = agent_with([batch, "Done."], [refund]), []
+    agent.bus.subscribe(PreActingEvent, lambda event: seen.append(event.validated()))
+    await agent.call("go")
+    assert seen == [{"amount": 400, "note": "none"}, None, None]

@@ -12,7 +12,7 @@ import pytest
 
 from agentskills import Session
 from agentskills.events import ActingChunkEvent
-from agentskills.execution import Limits
+from agentskills.execution import CommandLimits
 from tests.execution.backends import working
 from tests.support.helpers import (
     ROOT,
@@ -53,7 +53,7 @@ async def test_a_finished_command_takes_its_detached_children_along(desk, sandbo
 
 
 async def test_a_time_out_ends_the_tree_and_the_model_cannot_raise_it(desk, sandbox, marker):
-    desk = desk(sandbox=sandbox, limits=Limits(timeout=0.7))
+    desk = desk(sandbox=sandbox, limits=CommandLimits(timeout=0.7))
     outcome = await desk.python(DETACH, marker, "60", timeout=9999)
     assert outcome.is_error and "stopped after 0.7 seconds" in outcome.text
     assert processes_with(marker) == []
@@ -138,7 +138,7 @@ async def test_a_launcher_that_was_killed_is_replaced(desk):
     ids=["memory", "shared memory", "processes", "file size", "memory files"],
 )
 async def test_limits_hold(desk, sandbox, source, message):
-    limits = Limits(memory_bytes=100 * 2**20, processes=8, file_bytes=2**20)
+    limits = CommandLimits(memory_bytes=100 * 2**20, processes=8, file_bytes=2**20)
     outcome = await desk(sandbox=sandbox, limits=limits).python(source)
     assert outcome.is_error and message in outcome.text
 

@@ -7,7 +7,7 @@ import pytest
 
 from agentskills import Session
 from agentskills.events import ActingChunkEvent
-from agentskills.execution import Limits, NoSandbox, _plan
+from agentskills.execution import CommandLimits, NoSandbox, _plan
 from agentskills.testing import load_skill
 from tests.support.helpers import unavailable
 
@@ -126,12 +126,14 @@ async def test_a_missing_module_says_how_to_provide_it(desk):
 
 
 async def test_the_model_gets_the_head_and_the_tail_of_long_output(desk):
-    outcome = await desk(limits=Limits(output_chars=8)).python("print('head', '.' * 10**6, 'end')")
+    outcome = await desk(limits=CommandLimits(output_chars=8)).python(
+        "print('head', '.' * 10**6, 'end')"
+    )
     assert outcome.out == "head\n[... 1,000,002 characters left out ...]\nend"
 
 
 async def test_only_so_many_commands_run_at_once(desk, tmp_path):
-    desk = desk(work_dir=tmp_path, limits=Limits(concurrent_runs=1))
+    desk = desk(work_dir=tmp_path, limits=CommandLimits(concurrent_runs=1))
     desk.add("s", {"x.py": "import os, time; os.mkdir('m'); time.sleep(0.05); os.rmdir('m')"})
     runs = [desk.shell("python x.py", "s", session=Session()) for _ in range(5)]
     assert [outcome.out for outcome in await asyncio.gather(*runs)] == [""] * 5

@@ -2,13 +2,13 @@ import asyncio
 
 import pytest
 
-from agentskills import ReActAgent, Session, SkillBox
+from agentskills import ReActAgent, Session, SkillBox, Tool
 from agentskills.errors import AgentSkillsError, ApprovalError
 from agentskills.events import PreActingEvent
 from agentskills.hooks import ApprovalHook
 from agentskills.sessions import SQLiteSessionStore
 from agentskills.testing import ScriptedModel, load_skill, tool_call
-from tests.support.helpers import assert_provider_accepts, results, skill
+from tests.support.helpers import agent_with, assert_provider_accepts, results, skill
 
 BATCH = [tool_call("refund", amount=1), tool_call("note"), tool_call("refund", amount=2)]
 
@@ -150,3 +150,16 @@ async def test_one_hooks_callback_does_not_answer_anothers_request(make, ran):
     agent = make([BATCH[0]])
     ApprovalHook(["refund"], callback=lambda event: True).register(agent.bus)
     assert (len(await pause(agent)), ran) == (1, [])
+
+
+@pytest.mark.parametrize("named_by", ["function", "tool", "name"])
+async def test_a_tool_is_guarded_however_it_is_named(named_by, caplog):
+    def refund():
+        raise AssertionError
+
+    tool = Tool(refund, name="pay_back")
+    hook = ApprovalHook([{"function": refund, "tool": tool, "name": "pay_back"}[named_by], "typo"])
+    agent = agent_with(lambda request: tool_call("pay_back"), [tool], hooks=[hook])
+    for _ in range(2):
+        assert (await agent.call("go")).stop_reason == "awaiting_approval"
+    assert caplog.messages == ["ApprovalHook guards 'typo', but no such tool exists."]

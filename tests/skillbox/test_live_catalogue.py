@@ -169,4 +169,4 @@ async def test_a_shared_box_is_watched_until_its_last_agent_leaves():
             pass
         store.skills["demo"] = skill()
         await eventually(lambda: first.skill_box.skills)
-    assert first.skill_box._watcher is None
+    assert first.skill_box._watcher._task is None

@@ -1,6 +1,6 @@
 """Ways to confine a script, behind one interface."""
 
-from agentskills.execution.sandbox._base import Limits, OutputHandler, Policy, Sandbox
+from agentskills.execution.sandbox._base import CommandLimits, OutputHandler, Policy, Sandbox
 from agentskills.execution.sandbox._bubblewrap import BubblewrapSandbox
 from agentskills.execution.sandbox._landlock import LandlockSandbox
 from agentskills.execution.sandbox._launched import NoSandbox
@@ -9,9 +9,9 @@ from agentskills.execution.sandbox._seatbelt import SeatbeltSandbox
 
 __all__ = [
     "BubblewrapSandbox",
+    "CommandLimits",
     "Guarantees",
     "LandlockSandbox",
-    "Limits",
     "NoSandbox",
     "OutputHandler",
     "Policy",

@@ -11,7 +11,7 @@ OutputHandler: TypeAlias = Callable[[str, str], Awaitable[None]]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Limits:
+class CommandLimits:
     """What one command may use. The model can ask for less time, and for nothing more.
 
     Attributes:
@@ -44,7 +44,7 @@ class Policy:
     write: Sequence[Path] = ()
     network: bool = False
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
-    limits: Limits = field(default_factory=Limits)
+    limits: CommandLimits = field(default_factory=CommandLimits)
 
 
 class Sandbox(ABC):

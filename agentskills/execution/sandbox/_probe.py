@@ -11,7 +11,7 @@ from anyio import to_thread
 
 from agentskills._concurrency import uninterrupted
 from agentskills.errors import SandboxUnavailableError
-from agentskills.execution.sandbox._base import Limits, Policy, Sandbox
+from agentskills.execution.sandbox._base import CommandLimits, Policy, Sandbox
 from agentskills.execution.sandbox._bubblewrap import BubblewrapSandbox
 from agentskills.execution.sandbox._landlock import LandlockSandbox
 from agentskills.execution.sandbox._seatbelt import SeatbeltSandbox
@@ -79,7 +79,11 @@ async def probe(sandbox: Sandbox) -> Guarantees:
         arguments = [str(root / "canary"), str(listener.getsockname()[1]), str(os.getpid())]
         env = {"PATH": search_path()}
         policy = Policy(
-            cwd=work, read=readable_paths(False), write=[work], env=env, limits=Limits(timeout=60)
+            cwd=work,
+            read=readable_paths(False),
+            write=[work],
+            env=env,
+            limits=CommandLimits(timeout=60),
         )
         return [sys.executable, "-S", "-c", _PROBE, *arguments], policy
 

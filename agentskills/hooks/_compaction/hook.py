@@ -8,7 +8,7 @@ from agentskills.hooks._compaction import size
 from agentskills.hooks._compaction.summary import summarise, summary_tokens
 from agentskills.hooks._compaction.view import SHRUNK_TOKENS, Conversation, Progress
 from agentskills.messages import Message
-from agentskills.models import ChatModel, DeltaHandler, ModelRequest, ModelResponse
+from agentskills.models import ChatModel, DeltaHandler, LiteLLMModel, ModelRequest, ModelResponse
 from agentskills.models._wrapper import ModelWrapper
 
 _logger = logging.getLogger("agentskills")
@@ -28,13 +28,13 @@ class CompactionHook:
         model: Writes the summaries. Defaults to the request's own.
     """
 
-    def __init__(self, context_window: int, *, model: ChatModel | None = None) -> None:
+    def __init__(self, context_window: int, *, model: ChatModel | str | None = None) -> None:
         if not (isinstance(context_window, int) and context_window >= _SMALLEST_WINDOW):
             raise ConfigurationError(f"context_window is {_SMALLEST_WINDOW:,} tokens or more.")
-        if not isinstance(model, ChatModel | None):
-            raise ConfigurationError(f"model is a ChatModel, such as LiteLLMModel({model!r}).")
+        if not isinstance(model, ChatModel | str | None):
+            raise ConfigurationError(f"model is a ChatModel or a litellm name, not {model!r}.")
         self._window = context_window
-        self._model = model
+        self._model = LiteLLMModel(model) if isinstance(model, str) else model
 
     def register(self, bus: EventBus) -> None:
         async def compact(event: PreReasoningEvent) -> None:
@@ -62,7 +62,7 @@ class _Step(ModelWrapper):
         self._window = window
         self._sent: list[Message] = []
         self._tools_size = size.of_tools(event.tools)
-        self._conversation = Conversation(event.messages, event.session, event.pinned)
+        self._conversation = Conversation(event.messages, event.session, event.keep_whole)
 
     async def generate(
         self, request: ModelRequest, on_delta: DeltaHandler | None = None

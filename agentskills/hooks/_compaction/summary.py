@@ -75,7 +75,7 @@ def _transcribe(role: str, blocks: Sequence[Block], conversation: Conversation) 
             yield f"{role}: (an image)"
         elif isinstance(block, ToolUseBlock):
             yield f"call of {block.name}: {size.fit(str(block.arguments), _RESULT_TOKENS)}"
-        elif isinstance(block, ToolResultBlock) and not conversation.is_pinned(block):
+        elif isinstance(block, ToolResultBlock) and not conversation.is_kept_whole(block):
             kind = "error" if block.is_error else "result"
             yield f"{kind} of {block.name}: {size.fit(block.text, _RESULT_TOKENS)}"
 

@@ -42,9 +42,11 @@ class Progress:
 class Conversation:
     """The messages of one request, which hooks may have edited, against the session's history."""
 
-    def __init__(self, messages: list[Message], session: Session, pinned: Collection[str]) -> None:
+    def __init__(
+        self, messages: list[Message], session: Session, keep_whole: Collection[str]
+    ) -> None:
         self._messages = messages
-        self._pinned = pinned
+        self._keep_whole = keep_whole
         history = session.messages
         self._positions = {message.id: position for position, message in enumerate(history)}
         self._question = next((m.id for m in reversed(history) if m.role == "user"), None)
@@ -88,11 +90,11 @@ class Conversation:
         is_same = all(new is old for new, old in zip(blocks, message.content, strict=True))
         return message if is_same else replace(message, content=tuple(blocks))
 
-    def is_pinned(self, block: Block) -> bool:
-        return getattr(block, "id", None) in self._pinned
+    def is_kept_whole(self, block: Block) -> bool:
+        return getattr(block, "id", None) in self._keep_whole
 
     def _capped(self, block: Block, tokens: int) -> Block:
-        if not isinstance(block, ToolResultBlock) or self.is_pinned(block):
+        if not isinstance(block, ToolResultBlock) or self.is_kept_whole(block):
             return block
         if size.of_block(block) <= tokens:
             return block
@@ -101,7 +103,7 @@ class Conversation:
 
     def _must_stay(self, message: Message) -> bool:
         is_essential = message.role == "system" or message.id == self._question
-        return is_essential or any(map(self.is_pinned, message.content))
+        return is_essential or any(map(self.is_kept_whole, message.content))
 
 
 def _with_summary(messages: Sequence[Message], summary: str) -> list[Message]:

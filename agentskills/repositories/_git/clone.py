@@ -5,7 +5,6 @@ import base64
 import hashlib
 import os
 import re
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import IO
@@ -15,6 +14,7 @@ from anyio import to_thread
 
 from agentskills._address import hide
 from agentskills._cache_folder import cache_folder
+from agentskills._file_lock import lock
 from agentskills._process import ChildProcess
 from agentskills.errors import ConfigurationError, RepositoryError
 
@@ -88,7 +88,8 @@ class Clone:
         path = await self._git_dir() / "agentskills-lock"
         file = await to_thread.run_sync(lambda: path.open("ab"))
         try:
-            while not _try_lock(file):  # noqa: ASYNC110  A file lock cannot be awaited.
+            # A file lock cannot be awaited.
+            while not lock(file.fileno(), wait=False):  # noqa: ASYNC110
                 await asyncio.sleep(0.05)
         except BaseException:
             file.close()
@@ -173,15 +174,3 @@ def _make_ready(folder: Path) -> bool:
     if not (folder / "info/attributes").exists():
         (folder / "info/attributes").write_text(_ATTRIBUTES)
     return (folder / "HEAD").exists() and (folder / "objects").exists()
-
-
-def _try_lock(file: IO[bytes]) -> bool:
-    if sys.platform == "win32":
-        return True
-    import fcntl
-
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True

@@ -177,10 +177,14 @@ class _RemoteTool(Tool):
         )
         self.parameters = usable_schema(listed.input_schema)
 
+    def validate(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """Only the server validates them."""
+        return dict(arguments)
+
     async def _invoke(
         self, arguments: Mapping[str, Any], context: ToolContext[Any], limit: int
     ) -> ToolResult:
-        # The server validates them, and they may have any names.
+        # Not as keywords, since they may have any names.
         return cap(await self.function(arguments=arguments, context=context), limit)
 
 
