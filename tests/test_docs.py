@@ -11,7 +11,7 @@ from agentskills.agent import _agent
 from agentskills.testing import RepositoryContract, ScriptedModel
 from tests.support.helpers import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
@@ -40,6 +40,15 @@ def test_a_pages_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", target.read_text())
             assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_files_that_the_architecture_names_exist():
+    paths = re.findall(r"`([\w/]+\.py)`", (ROOT / "docs/architecture.md").read_text())
+    assert paths and all((ROOT / "agentskills" / path).exists() for path in paths)
+
+
+def test_the_readme_links_every_page():
+    assert all(f"{page.name})" in PAGES[0].read_text() for page in PAGES[1:])
 
 
 def test_ci_runs_the_readmes_test_command():

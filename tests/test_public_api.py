@@ -16,6 +16,7 @@ import agentskills
 from agentskills.cli._main import app
 
 LISTED = Path(__file__).with_name("public_api.txt")
+NEVER_CALLED = ("CodeExecutionBuilder", "EventStream", "Plugin", "Workspace")
 PROTOCOLS = ("__aenter__", "__aiter__", "__contains__", "__iter__", "__add__", "__sub__")
 
 
@@ -46,8 +47,7 @@ def is_ours(value):
 def describe_class(path, kind):
     bases = [base.__name__ for base in kind.__mro__[1:] if base.__name__ in NAMES]
     has_init = any("__init__" in vars(base) for base in kind.__mro__ if is_ours(base))
-    is_protocol = getattr(kind, "_is_protocol", False)
-    form = call_form(kind.__init__) if has_init and not is_protocol else ""
+    form = call_form(kind.__init__) if has_init and kind.__name__ not in NEVER_CALLED else ""
     yield f"{path}{form}{f' < {bases[0]}' if bases else ''}"
     names = {name for base in kind.__mro__ if is_ours(base) for name in vars(base)}
     inherited = {name for base in kind.__mro__[1:] if base.__name__ in NAMES for name in vars(base)}

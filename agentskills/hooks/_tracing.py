@@ -43,7 +43,7 @@ class TracingHook:
     """
 
     def __init__(
-        self, tracer_provider: TracerProvider | None = None, capture_content: bool = False
+        self, tracer_provider: TracerProvider | None = None, *, capture_content: bool = False
     ) -> None:
         self._provider = tracer_provider
         self._capture_content = capture_content
