@@ -30,7 +30,7 @@ def tests(session):
 
 @nox.session
 def wheel(session):
-    """The built wheel, used from an empty environment. For every form: -- --matrix 3.11 3.14."""
+    """The built wheel, used from an empty environment. For every form: -- --matrix 3.11 3.15."""
     session.install("uv")
     session.run("python", "-m", "tests.install", *session.posargs)
 

@@ -68,7 +68,7 @@ class MissingExtraError(ConfigurationError):
         feature, extra = self.args
         return (
             f"{feature} needs the {extra!r} extra. "
-            f'In your copy of agentskills, run: pip install ".[{extra}]"'
+            f'Install agentskills again with it; in a clone: pip install ".[{extra}]"'
         )
 
 

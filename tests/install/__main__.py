@@ -15,7 +15,7 @@ from tests.install.outsider import ROOT, Outsider, uv
 
 SOURCE_PACKAGE = {
     *(".ci", ".gitignore", "LICENSE", "PKG-INFO", "README.md", "noxfile.py", "pyproject.toml"),
-    *("agentskills", "benchmarks", "docs", "examples", "tests"),
+    *("CONTRIBUTING.md", "agentskills", "benchmarks", "docs", "examples", "tests"),
 }
 LEFTOVERS = ["*.pyc", "*.db", "*.db-*", "*.gguf", "*.whl", "*.lock", "*.orig", "*/.*"]
 

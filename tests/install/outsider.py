@@ -88,8 +88,10 @@ class Outsider:
         done = self.run("python", "features.py", PATH=str(self.bin))
         outcomes = json.loads(done.stdout)
         assert sorted(outcomes) == EXTRAS
+        version = self.run("python", "-c", "import sys; print(sys.version_info[1])").stdout
+        not_in_all = ["local", "search"] if int(version) >= 15 else ["local"]
         for extra, outcome in outcomes.items():
-            if installed and extra != "local":
+            if installed and extra not in not_in_all:
                 assert outcome == "started", f"{extra}: {outcome}"
             else:
                 assert hint(extra).fullmatch(outcome), f"{extra}: {outcome}"

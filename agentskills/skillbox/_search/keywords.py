@@ -1,12 +1,13 @@
 """BM25. Importing this module and building an index block; scoring takes microseconds."""
 
+import functools
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import bm25s
 import numpy as np
-import Stemmer
+import snowballstemmer
 from bm25s.stopwords import STOPWORDS_EN_PLUS
 from numpy.typing import NDArray
 
@@ -27,12 +28,12 @@ class _Documents(list[tuple[int, ...]]):
 
 class KeywordIndex:
     def __init__(self, texts: Sequence[str]) -> None:
-        self._stemmer = Stemmer.Stemmer("english")
+        stem = functools.cache(_stemmer())
         self._size = len(texts)
         self._ids: dict[str, int] = {}
         # Tuples of numbers are no work for the garbage collector, whose pauses stop the loop.
         documents = _Documents(
-            tuple([self._ids.setdefault(term, len(self._ids)) for term in self._terms(text)])
+            tuple([self._ids.setdefault(term, len(self._ids)) for term in map(stem, _words(text))])
             for text in texts
         )
         self._bm25 = bm25s.BM25()
@@ -41,13 +42,21 @@ class KeywordIndex:
 
     def scores(self, query: str) -> NDArray[np.float32]:
         """One for each text; zero if it shares no word with the query."""
-        ids = sorted({self._ids[term] for term in self._terms(query) if term in self._ids})
+        terms = map(_stemmer(), _words(query))
+        ids = sorted({self._ids[term] for term in terms if term in self._ids})
         scores = self._bm25.get_scores_from_ids(ids) if ids else np.zeros(self._size)
         return np.asarray(scores, np.float32)
 
-    def _terms(self, text: str) -> list[str]:
-        words = _WORD.findall(_UNSPACED.sub(_in_pairs, text.casefold()))
-        return list(self._stemmer.stemWords([word for word in words if word not in _FILLER]))
+
+def _stemmer() -> Callable[[str], str]:
+    """A new one each time, since it keeps state as it works."""
+    stem: Callable[[str], str] = snowballstemmer.stemmer("english").stemWord
+    return stem
+
+
+def _words(text: str) -> list[str]:
+    words = _WORD.findall(_UNSPACED.sub(_in_pairs, text.casefold()))
+    return [word for word in words if word not in _FILLER]
 
 
 def _in_pairs(match: re.Match[str]) -> str:
