@@ -25,12 +25,19 @@ from anyio.lowlevel import checkpoint_if_cancelled
 
 T = TypeVar("T")
 _SECONDS_BETWEEN_BREAKS = 0.005
+_SECONDS_BETWEEN_TURNS = 0.001
+_next_turn = 0.0
 
 
 async def raise_if_cancelled() -> None:
-    """Deliver a cancellation that is on its way. Otherwise it costs no turn of the loop."""
-    if (task := asyncio.current_task()) and task.cancelling():
+    """Deliver a cancellation that is on its way, or a time-out that is due.
+
+    A turn of the loop is costly, so without a cancellation it takes one each millisecond at most.
+    """
+    global _next_turn
+    if time.monotonic() > _next_turn or ((task := asyncio.current_task()) and task.cancelling()):
         await asyncio.sleep(0)
+        _next_turn = time.monotonic() + _SECONDS_BETWEEN_TURNS
     await checkpoint_if_cancelled()
 
 
@@ -64,7 +71,7 @@ async def uninterrupted(coroutine: Coroutine[Any, Any, T]) -> T:
 
 
 async def run_together(
-    jobs: Iterable[Callable[[], Awaitable[None]]], owner: asyncio.Task[Any] | None = None
+    jobs: Collection[Callable[[], Awaitable[None]]], owner: asyncio.Task[Any] | None = None
 ) -> None:
     """Run concurrently. The first failure cancels the rest and is raised as it is.
 
@@ -73,10 +80,9 @@ async def run_together(
     """
     caller = asyncio.current_task()
     assert caller is not None
-    if earlier_cancellations := caller.cancelling():
-        await asyncio.sleep(0)  # Delivers one that is still on its way.
+    earlier_cancellations = caller.cancelling()
     failures: list[BaseException] = []
-    running = 0
+    running = len(jobs)
 
     async def run(job: Callable[[], Awaitable[None]]) -> None:
         nonlocal running
@@ -96,7 +102,6 @@ async def run_together(
     loop = caller.get_loop()
     settled = loop.create_future()  # Wakes the caller a turn sooner than asyncio.wait does.
     tasks = [loop.create_task(run(job)) for job in jobs]
-    running = len(tasks)
     try:
         if tasks:
             await settled

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Self
 
 from agentskills.agent._call import Call, as_messages
 from agentskills.agent._loop import LoopParts
-from agentskills.agent._output import Expectation, ask_for_output, output_type
+from agentskills.agent._output import ask_for_output
 from agentskills.agent._reply import Output, Reply
 from agentskills.agent._stream import EventStream
 from agentskills.agent._sub_agent import delegate_to
@@ -243,8 +243,6 @@ class ReActAgent:
         if session and (session_id, user_id) != (None, None):
             raise ConfigurationError("A call takes a session, or a session_id and a user_id.")
         messages = as_messages(message) if decisions is None else []
-        is_text = output is str or output is None
-        expected = None if is_text else Expectation(output_type(output), self._output_retries)
 
         held: AbstractAsyncContextManager[Session]
         fresh = None
@@ -254,7 +252,8 @@ class ReActAgent:
             held = self._store.open(session_id, user_id)
         else:
             raise ConfigurationError("session_id= needs an agent with a store.")
-        return Call(self._parts, held, messages, preload, deps, decisions, expected), fresh
+        retries = self._output_retries
+        return Call(self._parts, held, messages, preload, deps, decisions, output, retries), fresh
 
 
 async def _save_session(event: Event) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from agentskills.agent._loop import Loop, LoopParts
-from agentskills.agent._output import Expectation
+from agentskills.agent._output import Expectation, expect
 from agentskills.agent._reply import Reply
 from agentskills.errors import ConfigurationError, OutputError
 from agentskills.events import Event, PreCallEvent
@@ -23,20 +23,23 @@ class Call:
     skills: list[str]
     deps: object
     decisions: Mapping[str, bool] | None
-    expectation: Expectation | None
+    output: object
+    output_retries: int
 
     async def run(
         self,
         stream: Callable[[Event], Awaitable[object] | None] | None = None,
         reader: asyncio.Task[Any] | None = None,
     ) -> Reply[Any]:
+        is_text = self.output is str or self.output is None
+        expectation = None if is_text else await expect(self.output, self.output_retries)
         async with self.session as session:
             session._begin_call(self.deps)
             try:
                 loop = Loop(self.parts, session, self.decisions, reader)
                 if stream:
                     self.parts.bus._streams[session] = stream
-                session.call_state[Expectation] = self.expectation
+                session.call_state[Expectation] = expectation
                 resuming, parts = self.decisions is not None, self.parts
                 start = PreCallEvent(
                     session, self.messages, self.skills, resuming, parts.name, parts.toolkit
@@ -45,7 +48,7 @@ class Call:
             finally:
                 self.parts.bus._streams.pop(session, None)
                 session._end_call()
-        return _with_output(reply, self.expectation) if self.expectation else reply
+        return _with_output(reply, expectation) if expectation else reply
 
 
 def _with_output(reply: Reply, expectation: Expectation) -> Reply[Any]:

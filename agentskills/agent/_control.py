@@ -2,6 +2,7 @@
 
 from typing import TypeVar
 
+from agentskills._concurrency import raise_if_cancelled
 from agentskills.bus import EventBus
 from agentskills.events import PreEvent
 from agentskills.messages import StopReason
@@ -20,4 +21,5 @@ async def announce(bus: EventBus, event: _E) -> _E:
     await bus.publish(event)
     if event.stop_text is not None:
         raise CallStopped(event.stop_text)
+    await raise_if_cancelled()
     return event

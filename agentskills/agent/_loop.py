@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from agentskills._concurrency import raise_if_cancelled, uninterrupted
+from agentskills._concurrency import uninterrupted
 from agentskills.agent._acting import ToolBatch
 from agentskills.agent._approvals import Decisions, match_decisions
 from agentskills.agent._control import CallStopped, announce
@@ -28,7 +28,7 @@ from agentskills.messages import (
 )
 from agentskills.models import ChatModel, ModelRequest
 from agentskills.sessions import Session
-from agentskills.sessions._history import repair
+from agentskills.sessions._history import repair, with_new_ids
 from agentskills.tools import Tool, Toolkit
 
 _WRAP_UP = Message(
@@ -105,13 +105,13 @@ class Loop:
         tools = parts.toolkit.available(session)
         asked = PreReasoningEvent(session, parts.model, messages, tools, settings, step)
         await announce(parts.bus, asked)
-        await raise_if_cancelled()
 
         request = ModelRequest(asked.messages, asked.tools, asked.settings)
         response = await asked.model.generate(request, parts.bus._chunk_publisher(session))
         session.usage += response.usage
 
-        message = Message("assistant", response.content, name=parts.name)
+        content = with_new_ids(response.content, session.messages)
+        message = Message("assistant", content, name=parts.name)
         done = PostReasoningEvent(session, message, response.usage, response.stop_reason)
         await parts.bus.publish(done)
         _require_messages([done.message])

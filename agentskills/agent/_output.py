@@ -1,11 +1,11 @@
 """Typed output: the model answers by calling a tool whose parameters are the type's schema."""
 
-import functools
 import json
 import re
 from dataclasses import dataclass, replace
 from typing import Any
 
+from anyio import to_thread
 from pydantic_core import ValidationError
 
 from agentskills._text import validation_problems
@@ -22,10 +22,13 @@ _DESCRIPTION = (
     "Give your final answer. Always answer with this, by itself, and never in plain text."
 )
 _FORCED = {"type": "function", "function": {"name": OUTPUT_TOOL}}
+_MAX_KNOWN_TYPES = 256
 _FENCED = re.compile(r"\A```(?:json)?\s*(.*?)\s*```\Z", re.DOTALL)
 
 
 class OutputType:
+    """Building one blocks."""
+
     def __init__(self, wanted: Any) -> None:
         from pydantic import PydanticUserError, TypeAdapter
 
@@ -45,7 +48,8 @@ class OutputType:
         self.tool = tool.with_parameters(schema)
 
     def json_in(self, call: ToolUseBlock) -> str:
-        value = call.arguments.get("value", call.arguments) if self._is_wrapped else call.arguments
+        is_wrapped = self._is_wrapped and list(call.arguments) == ["value"]
+        value = call.arguments["value"] if is_wrapped else call.arguments
         return json.dumps(value, ensure_ascii=False)
 
     def parse(self, text: str) -> Any:
@@ -55,15 +59,7 @@ class OutputType:
             raise OutputError(validation_problems(error, "answer")) from None
 
 
-def output_type(wanted: Any) -> OutputType:
-    try:
-        hash(wanted)
-    except TypeError:
-        raise ConfigurationError(f"output= takes a type, not {wanted!r}.") from None
-    return _cached_output_type(wanted)
-
-
-_cached_output_type = functools.lru_cache(maxsize=256)(OutputType)
+_known_types: dict[object, OutputType] = {}
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,14 +70,27 @@ class Expectation:
     retries: int
 
 
+async def expect(wanted: object, retries: int) -> Expectation:
+    try:
+        known = _known_types.get(wanted)
+    except TypeError:
+        raise ConfigurationError(f"output= takes a type, not {wanted!r}.") from None
+    if known is None:
+        known = await to_thread.run_sync(OutputType, wanted)
+        if len(_known_types) >= _MAX_KNOWN_TYPES:
+            _known_types.clear()
+        _known_types[wanted] = known
+    return Expectation(known, retries)
+
+
 def ask_for_output(event: PreReasoningEvent) -> None:
     if expectation := event.session.call_state.get(Expectation):
         if any(tool.name == OUTPUT_TOOL for tool in event.tools):
             raise ConfigurationError(f"output= needs the name {OUTPUT_TOOL}; rename that tool.")
         if event.settings.get("tool_choice") == "none":  # It must answer now, and this is how.
-            del event.settings["tool_choice"]
+            event.settings = {k: v for k, v in event.settings.items() if k != "tool_choice"}
             event.tools = []
-        event.tools.append(expectation.type.tool)
+        event.tools = [*event.tools, expectation.type.tool]
         event.model = _Insisting(event, expectation)
 
 

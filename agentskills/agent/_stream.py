@@ -3,7 +3,7 @@ from collections import deque
 from collections.abc import Awaitable
 from typing import Generic, Self
 
-from agentskills._concurrency import cancel_and_join
+from agentskills._concurrency import cancel_and_join, raise_if_cancelled
 from agentskills.agent._call import Call
 from agentskills.agent._reply import Output, Reply
 from agentskills.errors import ConfigurationError
@@ -12,6 +12,7 @@ from agentskills.events import (
     Event,
     PostActingEvent,
     PostCallEvent,
+    PreActingEvent,
     PreEvent,
     ReasoningChunkEvent,
     SubAgentEvent,
@@ -36,6 +37,7 @@ class EventStream(Generic[Output]):
         self._task: asyncio.Task[Reply[Output]] | None = None
         self._reader: asyncio.Task[object] | None = None
         self._buffer: deque[Event] = deque()
+        self._holds_a_tool = False
         self._readers: list[asyncio.Future[None]] = []
         self._writers: list[asyncio.Future[None]] = []
 
@@ -49,11 +51,13 @@ class EventStream(Generic[Output]):
     async def __aenter__(self) -> Self:
         if self._task is not None:
             raise ConfigurationError("A stream runs once. Call agent.stream() again.")
-        running = self._call.run(self._put, asyncio.current_task())
+        self._reader = asyncio.current_task()
+        running = self._call.run(self._put, self._reader)
         self._task = asyncio.create_task(running)
         self._task.add_done_callback(lambda _: _wake(self._readers))
         try:
-            await self._wait_for_more()
+            if not self._buffer:  # An eager task has published already.
+                await self._wait_for_more()
             if self._task.done() and not self._buffer:  # It never began: the session is busy, say.
                 self._task.result()
         except BaseException:
@@ -80,7 +84,11 @@ class EventStream(Generic[Output]):
                 if not self._task.cancelled():
                     self._task.result()
                 raise StopAsyncIteration
-            await self._wait_for_more()
+            if self._holds_a_tool:  # A reader who is cancelled must not let it start.
+                self._holds_a_tool = False
+                await raise_if_cancelled()
+            else:
+                await self._wait_for_more()
         return self._buffer.popleft()
 
     def _wait_for_more(self) -> Awaitable[None]:
@@ -101,6 +109,7 @@ class EventStream(Generic[Output]):
         )
         # A reader who publishes events of its own cannot wait for itself.
         if must_wait and asyncio.current_task() is not self._reader:
+            self._holds_a_tool |= isinstance(event, PreActingEvent)
             return _waiter(self._writers)
         return None
 

@@ -45,9 +45,16 @@ def delegate_to(name: str, prepare: Callable[[str, Session, object], Call]) -> C
 
 def _session_for(parent: Session) -> Session:
     """With the user's rights, and nothing of the conversation."""
-    session = Session(user_id=parent.user_id, metadata=parent.metadata)
+    session = Session(user_id=parent.user_id, metadata=_copied(parent.metadata))
     session.skill_switches = {name: on for name, on in parent.skill_switches.items() if not on}
     return session
+
+
+def _copied(value: Any) -> Any:
+    """Not `deepcopy`: metadata may hold the host's live objects too."""
+    if type(value) is dict:
+        return {key: _copied(item) for key, item in value.items()}
+    return type(value)(map(_copied, value)) if type(value) in (list, set) else value
 
 
 class _Relay:

@@ -68,7 +68,7 @@ class BudgetHook:
         elif isinstance(step, PreActingEvent):
             step.deny(_NO_CALLS)
         else:
-            step.settings["tool_choice"] = "none"
+            step.settings = {**step.settings, "tool_choice": "none"}
         account.has_intervened = True
 
     def _report(self, event: PostCallEvent) -> None:

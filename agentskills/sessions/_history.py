@@ -1,8 +1,10 @@
 """Providers reject a history in which a tool call and its result are not side by side."""
 
+import os
+from collections.abc import Sequence
 from dataclasses import replace
 
-from agentskills.messages import Message, ToolResultBlock, ToolUseBlock
+from agentskills.messages import Block, Message, ToolResultBlock, ToolUseBlock
 
 _NO_RESULT = "This call was interrupted. It may or may not have taken effect."
 
@@ -24,6 +26,24 @@ def repair(history: list[Message]) -> list[Message]:
         if message.role == "assistant" and message.tool_calls:
             repaired.append(_answer_all(message, answers))
     return repaired
+
+
+def with_new_ids(response: Sequence[Block], history: list[Message]) -> Sequence[Block]:
+    """Some providers number the calls of each response from zero, but an id must name one call."""
+    for index, block in enumerate(response):
+        if isinstance(block, ToolUseBlock) and _is_taken(block.id, history):
+            renamed = replace(block, id=f"call_{os.urandom(12).hex()}")
+            response = [*response[:index], renamed, *response[index + 1 :]]
+    return response
+
+
+def _is_taken(call_id: str, history: list[Message]) -> bool:
+    for message in history:
+        if message.role == "tool":
+            for result in message.content:
+                if getattr(result, "id", None) == call_id:
+                    return True
+    return False
 
 
 def _is_sound(history: list[Message]) -> bool:

@@ -52,6 +52,7 @@ async def test_the_answer_is_an_object_and_the_history_has_it_as_json():
         (Literal["yes", "no"], answer(value="no"), "no"),
         (Order | None, answer(value=None), None),
         (dict[str, int], answer(value={"a": 1}), {"a": 1}),
+        (dict[str, int], answer(value=1, b=2), {"value": 1, "b": 2}),
         (list[Order], answer(value=[{"item": "a", "count": 1}]), [Order(item="a", count=1)]),
         (Tree, answer(value={"children": []}), Tree(children=[])),
         (Order, '```json\n{"item": "a", "count": 1}\n```', Order(item="a", count=1)),
@@ -127,6 +128,6 @@ async def test_a_hooks_refusal_is_never_taken_for_the_object():
 
 
 @pytest.mark.parametrize("kind", [Session, Order(item="a", count=1), {"type": "object"}, 3])
-def test_what_is_no_type_with_a_schema_is_refused(kind):
+async def test_what_is_no_type_with_a_schema_is_refused(kind):
     with pytest.raises(ConfigurationError, match="output="):
-        agent_with([]).stream("go", output=kind)
+        await agent_with([]).call("go", output=kind)

@@ -23,7 +23,7 @@ def boss_of(child):
 
 async def whoami(context: ToolContext):
     session = context.session
-    session.metadata["touched"] = True
+    session.metadata.get("seen", []).append(1)
     return f"{session.user_id} {session.metadata['role']} {context.deps} {len(session.messages)}"
 
 
@@ -33,13 +33,13 @@ async def test_a_skill_bound_sub_agent_works_for_the_same_user_in_its_own_sessio
     box.register_skill(skill("deep"), tools=[child.as_tool(description="Helps.")])
     script = [load_skill("deep"), tool_call("helper", task="Who?"), "Done."]
     boss, session = agent("boss", script, skill_box=box), Session(user_id="u1")
-    session.metadata["role"] = "admin"
+    session.metadata.update(role="admin", seen=[])
     async with boss.stream("A secret", session=session, deps="db") as stream:
         events = [event async for event in stream]
 
     assert "helper" not in tool_names(boss.model.requests[0])
     assert results(session)[-1].text == "u1 admin db 2"
-    assert session.metadata == {"role": "admin"}
+    assert session.metadata == {"role": "admin", "seen": []}
     assert stream.reply.usage == session.usage == Usage(50, 5)
     assert {event.session for event in events} == {session}
     inner = [type(e.event).__name__ for e in events if isinstance(e, SubAgentEvent)]

@@ -171,3 +171,54 @@ async def test_typed_output_and_summaries_do_not_disturb_each_other():
     agent = compacting(lambda request: tool_call("final_answer", value=7))
     assert (await agent.call("go", session=Session(messages=chat(100)), output=int)).output == 7
     assert "NOTES" in sent(agent.model.requests[-1])
+
+
+def fetch_then_answer(request):
+    return tool_call("fetch", chars=900) if request.messages[-1].role == "user" else "Ok. " * 150
+
+
+async def converse(agent, turns=30, **options):
+    session = Session()
+    for turn in range(turns):
+        await agent.call(f"Question {turn}", session=session, **options)
+    assert "NOTES" in sent(agent.model.requests[-1])
+    return session
+
+
+@pytest.mark.parametrize("roles", [["tool"], ["assistant"], ["user", "assistant", "tool"]])
+async def test_messages_that_a_hook_built_anew_are_compacted_in_pairs(roles):
+    def rebuild(event):
+        event.messages = [
+            Message(m.role, m.content) if m.role in roles else m for m in event.messages
+        ]
+        event.messages.insert(1, Message("user", "A hook's note."))
+
+    agent = compacting(fetch_then_answer)
+    agent.bus.subscribe(PreReasoningEvent, rebuild)
+    await converse(agent, 60)
+    assert len(sent(agent.model.requests[-1])) < 24_000
+
+
+async def test_a_provider_that_repeats_its_call_ids_does_not_keep_everything_whole():
+    def respond(request):
+        turn = fetch_then_answer(request) if BODY.strip() in sent(request) else load_skill("prices")
+        return turn if isinstance(turn, str) else replace(turn, id="call_0")
+
+    session = await converse(compacting(respond), 60)
+    assert len({result.id for result in results(session)}) == len(results(session))
+
+
+async def test_a_message_that_is_sent_twice_is_summarised_like_any_other():
+    agent, session = compacting(lambda request: "Ok."), Session()
+    message = Message("user", "word " * 1500)
+    for each in (message, message, message, "And?"):
+        await agent.call(each, session=session)
+    assert 0 < sum(map(is_summary, agent.model.requests)) < 4
+
+
+async def test_rewording_a_compacted_message_has_it_summarised_again():
+    agent, session = compacting(lambda request: "Ok."), Session(messages=chat(60))
+    await agent.call("go", session=session)
+    session.messages[0] = replace(session.messages[0], content="[erased]")
+    await agent.call("go", session=session)
+    assert any("[erased]" in sent(r) and "(none)" in sent(r) for r in agent.model.requests)

@@ -1,6 +1,7 @@
 """A request's messages as they are sent, given how far its session has been compacted."""
 
-from collections.abc import Collection, Sequence
+import zlib
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Self
 
@@ -22,20 +23,21 @@ class Progress:
     summary: str = ""
     summarised: int = 0
     shrunk: int = 0
-    last_id: str = ""  # Of the last message that was shrunk, to notice a history that was edited.
+    digest: int = 0  # Of the messages that were shrunk, to notice a history that was edited.
 
     @classmethod
     def of(cls, session: Session) -> Self:
         progress = cls(**session.plugin_state.get(_STATE_KEY, {}))
-        last = session.messages[progress.shrunk - 1 : progress.shrunk]
-        if last and last[0].id == progress.last_id:
-            return progress
-        session.plugin_state.pop(_STATE_KEY, None)
-        return cls()
+        if cls not in session.call_state:  # Checked once in each call.
+            session.call_state[cls] = True
+            if progress.digest != _digest(session.messages[: progress.shrunk]):
+                del session.plugin_state[_STATE_KEY]
+                return cls()
+        return progress
 
     def save(self, session: Session) -> None:
         self.shrunk = max(self.shrunk, self.summarised)
-        self.last_id = session.messages[self.shrunk - 1].id
+        self.digest = _digest(session.messages[: self.shrunk])
         session.plugin_state[_STATE_KEY] = asdict(self)
 
 
@@ -45,31 +47,23 @@ class Conversation:
     def __init__(
         self, messages: list[Message], session: Session, keep_whole: Collection[str]
     ) -> None:
-        self._messages = messages
-        self._keep_whole = keep_whole
         history = session.messages
-        self._positions = {message.id: position for position, message in enumerate(history)}
-        self._question = next((m.id for m in reversed(history) if m.role == "user"), None)
+        self._placed = list(_place(messages, history))
+        self._keep_whole = keep_whole
+        self._question = max((i for i, m in enumerate(history) if m.role == "user"), default=None)
         # The latest message is never compacted, nor the call that it answers.
-        self.newest = max(0, len(history) - (2 if history and history[-1].role == "tool" else 1))
+        self._newest = max(0, len(history) - (2 if history and history[-1].role == "tool" else 1))
 
     def render(self, progress: Progress) -> list[Message]:
-        sent = []
-        for message in self._messages:
-            position = self._positions.get(message.id, self.newest)
-            if position < progress.summarised and not self._must_stay(message):
-                continue
-            shrink = position < progress.shrunk and message.role == "tool"
-            sent.append(self.cap_results(message, SHRUNK_TOKENS) if shrink else message)
+        sent = [message for _, message in self._remaining(progress)]
         return _with_summary(sent, progress.summary) if progress.summary else sent
 
     def cut(self, progress: Progress, tokens: int) -> int:
         """Where the latest messages that fit in `tokens` begin: never at a result."""
-        cut = self.newest
-        for message in reversed(self.render(replace(progress, summary=""))):
-            position = self._positions.get(message.id)
+        cut = self._newest
+        for position, message in reversed(list(self._remaining(progress))):
             if position is not None and position >= progress.summarised:
-                tokens -= 0 if self._must_stay(message) else size.of_messages([message])
+                tokens -= 0 if self._must_stay(position, message) else size.of_messages([message])
                 if tokens < 0:
                     break
                 if message.role != "tool":
@@ -78,12 +72,13 @@ class Conversation:
 
     def between(self, start: int, end: int) -> list[tuple[int, Message]]:
         """With their positions, as the hooks left them: a summary must not undo a redaction."""
-        placed = [(self._positions.get(message.id, -1), message) for message in self._messages]
-        return [(at, message) for at, message in placed if start <= at < end]
+        return [
+            (at, message) for at, message in self._placed if at is not None and start <= at < end
+        ]
 
     def fixed(self) -> list[Message]:
         """What no summary can replace."""
-        return self.render(Progress(summarised=self.newest, shrunk=self.newest))
+        return self.render(Progress(summarised=self._newest, shrunk=self._newest))
 
     def cap_results(self, message: Message, tokens: int) -> Message:
         blocks = [self._capped(block, tokens) for block in message.content]
@@ -101,9 +96,50 @@ class Conversation:
         text = size.fit(block.text, tokens) or "(Images, which are no longer shown.)"
         return replace(block, content=(TextBlock(text),))
 
-    def _must_stay(self, message: Message) -> bool:
-        is_essential = message.role == "system" or message.id == self._question
+    def _remaining(self, progress: Progress) -> Iterator[tuple[int | None, Message]]:
+        for at, message in self._placed:
+            if at is None or at >= progress.shrunk:
+                yield at, message
+            elif at >= progress.summarised or self._must_stay(at, message):
+                is_result = message.role == "tool"
+                yield at, self.cap_results(message, SHRUNK_TOKENS) if is_result else message
+
+    def _must_stay(self, position: int, message: Message) -> bool:
+        is_essential = message.role == "system" or position == self._question
         return is_essential or any(map(self.is_kept_whole, message.content))
+
+
+def _place(messages: list[Message], history: list[Message]) -> Iterator[tuple[int | None, Message]]:
+    """Each with its position in the history, or None if a hook added it. Positions only rise."""
+    positions: dict[str, list[int]] = {}
+    for position, stored in enumerate(history):
+        positions.setdefault(stored.id, []).append(position)
+    sent_ids = {message.id for message in messages}
+    at: int | None = None
+    following = 0
+    for message in messages:
+        stored_next = history[following] if following < len(history) else None
+        is_in_its_place = stored_next is not None and stored_next.role == message.role
+        if message.role == "tool":  # It shares the fate of its call.
+            at = following if at is not None and is_in_its_place else None
+        elif message.id in positions:
+            at = next((known for known in positions[message.id] if known >= following), None)
+        else:  # A hook may have built it anew in place of a stored one.
+            at = (
+                following
+                if stored_next and is_in_its_place and stored_next.id not in sent_ids
+                else None
+            )
+        following = following if at is None else at + 1
+        yield at, message
+
+
+def _digest(messages: Sequence[Message]) -> int:
+    digest = 0
+    for message in messages:
+        texts = [message.role, *(getattr(block, "text", "") for block in message.content)]
+        digest = zlib.crc32("\0".join(texts).encode(errors="replace"), digest)
+    return digest
 
 
 def _with_summary(messages: Sequence[Message], summary: str) -> list[Message]:

@@ -1,3 +1,4 @@
+import zlib
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from typing import Any
@@ -20,12 +21,13 @@ class LiteLLMEmbedder(Embedder):
     """
 
     def __init__(self, name: str, **settings: Any) -> None:
-        shaping = {key: settings[key] for key in ("dimensions", "input_type") if key in settings}
-        self.name = f"{name} {shaping}" if shaping else name
+        shaping = [settings.get(key) for key in ("api_base", "dimensions", "input_type")]
+        self.name = f"{name} {zlib.crc32(ascii(shaping).encode()):08x}"
+        self._model = name
         self._settings = {"model": name, "timeout": 15, "max_retries": 1, **settings}
 
     def __repr__(self) -> str:
-        return f"LiteLLMEmbedder({self.name!r})"
+        return f"LiteLLMEmbedder({self._model!r})"
 
     async def embed(self, texts: Sequence[str]) -> list[list[float]]:
         litellm = await to_thread.run_sync(import_litellm, abandon_on_cancel=True)
@@ -36,7 +38,7 @@ class LiteLLMEmbedder(Embedder):
         except Exception as error:
             cause = safe_text(str(error), secrets_in(self._settings))
         # Raised outside the handler: the original and its causes may hold the key.
-        raise ModelError(f"The embedding model {self.name} failed: {cause}.")
+        raise ModelError(f"The embedding model {self._model} failed: {cause}.")
 
     async def _request(
         self, litellm: Any, texts: Sequence[str]
