@@ -9,11 +9,19 @@ import sys
 
 import pytest
 
+from agentskills import AgentSkill, ReActAgent, SkillBox, Tool
 from agentskills.models import LocalModel
 from tests.examples.test_examples import EXAMPLES, REVENUE
 from tests.support.helpers import ROOT, results
 
 pytestmark = [pytest.mark.live, pytest.mark.timeout(3600)]
+
+
+@pytest.fixture
+def example():
+    example = runpy.run_path(str(EXAMPLES / "bound_tool.py"))
+    Tool(example["count_stock"])  # The first typed tool imports pydantic, which blocks.
+    return example
 
 
 def test_the_readmes_command():
@@ -30,8 +38,7 @@ def test_the_readmes_command():
     assert figure in reply["text"].replace(",", "")
 
 
-async def test_a_skill_bound_typed_tool():
-    example = runpy.run_path(str(EXAMPLES / "bound_tool.py"))
+async def test_a_skill_bound_typed_tool(example):
     async with example["build_agent"](LocalModel()) as agent:
         stock = {"kettle": 41, "toaster": 7, "blender": 902}
         reply = await agent.call("How many kettles do we have in stock?", deps=stock)
@@ -39,3 +46,17 @@ async def test_a_skill_bound_typed_tool():
 
     assert [result.name for result in results(reply)] == ["load_skill_through_path", "count_stock"]
     assert "41" in reply.text
+
+
+async def test_typed_output_from_a_catalogue_over_its_budget(example):
+    box = SkillBox(catalogue_budget=2000)
+    box.register_skill(example["stock_check"], tools=[example["count_stock"]])
+    for number in range(40):
+        box.register_skill(AgentSkill(name=f"f{number}", description="Filler.", skill_content="x"))
+    async with ReActAgent(model=LocalModel(), skill_box=box) as agent:
+        reply = await agent.call("How many kettles are in stock?", deps={"kettle": 41}, output=int)
+        unmatched = await agent.call("Do we have any kettles left?", deps={"kettle": 41})
+    print([message.tool_calls for message in unmatched.messages], unmatched.text)
+
+    assert reply.output == 41
+    assert results(unmatched)[0].name == "search_skills"

@@ -75,3 +75,25 @@ async def test_the_bound_tool_example(capsys):
     model = ScriptedModel([*script, lambda request: results(request)[-1].text])
     await runpy.run_path(str(EXAMPLES / "bound_tool.py"))["main"](model)
     assert capsys.readouterr().out == "137 units of kettle are in stock.\n"
+
+
+@pytest.mark.parametrize(
+    ("skill", "product", "answer", "outcome"),
+    [
+        ("stock-check", "kettle", "We have 137.00.", "right"),
+        ("stock-check", "kettle", "We have 1,137, or 137.5.", "wrong answer"),
+        ("stock-check", "kettle", "137 or 58.", "wrong answer"),
+        ("stock-check", "blender", "137", "wrong tool call"),
+        ("readability", "kettle", "137", "wrong skill"),
+    ],
+)
+async def test_the_whole_task_benchmark_checks_every_step(
+    monkeypatch, skill, product, answer, outcome
+):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    benchmark = runpy.run_path(str(ROOT / "benchmarks/whole_tasks.py"))
+    task = {"request": "Kettles?", "skill": "stock-check", "tool": "count_stock"}
+    task |= {"fact": "137", "rivals": "58"}
+    model = ScriptedModel([load_skill(skill), tool_call("count_stock", product=product), answer])
+    async with benchmark["build_agent"](model, [task]) as agent:
+        assert (await benchmark["attempt"](agent, task))[0] == outcome
