@@ -212,15 +212,15 @@ class Usage:
 def _as_blocks(
     content: Any, kinds: tuple[type, ...] = (TextBlock, ImageBlock), role: str = "tool"
 ) -> tuple[Any, ...]:
-    if isinstance(content, str):
-        content = (TextBlock(content),)
+    if isinstance(content, str) and TextBlock in kinds:
+        return (TextBlock(content),)
     if isinstance(content, (tuple, list)):
         for block in content:
             if not isinstance(block, kinds):
                 break
         else:
             return tuple(content)
-    is_collection = isinstance(content, Iterable) and not isinstance(content, Mapping | bytes)
+    is_collection = isinstance(content, Iterable) and not isinstance(content, Mapping | bytes | str)
     items = content if is_collection else [content]
     blocks = tuple([TextBlock(item) if isinstance(item, str) else item for item in items])
     for block in blocks:

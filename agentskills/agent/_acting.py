@@ -62,11 +62,7 @@ class ToolBatch:
         await run_together(jobs, reader)
 
     def results(self) -> Message:
-        blocks = [
-            ToolResultBlock(call.id, call.name, result.content, result.is_error)
-            for call, result in zip(self._calls, self._results, strict=True)
-        ]
-        return Message("tool", blocks)
+        return Message("tool", list(map(_as_block, self._calls, self._results)))
 
     async def _act_in_scopes(
         self, index: int, decision: PreActingEvent, tools: Mapping[str, Tool]
@@ -91,6 +87,10 @@ class ToolBatch:
 
         result = (await bus.publish(PostActingEvent(self._session, call, result, error))).result
         self._results[index] = result if isinstance(result, ToolResult) else ToolResult(result)
+
+
+def _as_block(call: ToolUseBlock, result: ToolResult) -> ToolResultBlock:
+    return ToolResultBlock(call.id, call.name, result.content, result.is_error)
 
 
 def _refusal(call: ToolUseBlock, decision: PreActingEvent, tools: Mapping[str, Tool]) -> str | None:

@@ -159,8 +159,11 @@ class ReActAgent:
         call, fresh = self._prepare(
             message, session, session_id, user_id, skills, deps, decisions, output
         )
-        async with fresh or nullcontext():
+        try:
             return await call.run()
+        finally:
+            if fresh:
+                await fresh.aclose()
 
     def stream(
         self,

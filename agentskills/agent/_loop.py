@@ -85,10 +85,10 @@ class Loop:
     async def _reason_and_act(self) -> tuple[Message, StopReason]:
         for step in range(1, self._parts.max_iters + 1):
             message, offered, reason = await self._reason(step)
-            if not message.tool_calls:
+            if not (calls := message.tool_calls):
                 return message, reason
             self._store(message)
-            await self._act(message, offered)
+            await self._act(calls, offered)
 
         message, _, _ = await self._reason(self._parts.max_iters + 1, closing=True)
         kept = [block for block in message.content if not isinstance(block, ToolUseBlock)]
@@ -118,9 +118,9 @@ class Loop:
         return done.message, asked.tools, response.stop_reason
 
     async def _act(
-        self, message: Message, offered: list[Tool], answers: Decisions | None = None
+        self, calls: list[ToolUseBlock], offered: list[Tool], answers: Decisions | None = None
     ) -> None:
-        batch = ToolBatch(message.tool_calls, self._parts.toolkit, self._parts.bus, self._session)
+        batch = ToolBatch(calls, self._parts.toolkit, self._parts.bus, self._session)
         try:
             await batch.run(offered, self._reader, answers)
         finally:
@@ -132,7 +132,7 @@ class Loop:
         session.messages.pop()
         tools = self._parts.toolkit.available(session)
         offered = [tool for tool in tools if tool.name in session._paused_tools]
-        await self._act(session.messages[-1], offered, self._decisions)
+        await self._act(session.messages[-1].tool_calls, offered, self._decisions)
 
     async def _finish(self, answer: Message, reason: StopReason) -> Reply:
         usage = self._session.usage - self._earlier_usage

@@ -1,6 +1,7 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Self
 
 from agentskills._tool_names import LOAD_TOOL
@@ -29,12 +30,9 @@ class SkillHook:
         self.box.register_skill_load_tool()
         self.box._watcher.buses.add(bus)
 
-        async def begin_call(event: PreCallEvent) -> None:
-            await self._begin_call(event, bus)
-
         if self.box.activation == "call":
             bus.subscribe(PreCallEvent, _forget_loaded_skills, _EARLY)
-        bus.subscribe(PreCallEvent, begin_call, _LATE)
+        bus.subscribe(PreCallEvent, partial(self._begin_call, bus), _LATE)
         bus.subscribe(PostActingEvent, self._access.sync_groups_if_changed, _LATE)
         bus.subscribe(PreReasoningEvent, self._show_skills, _EARLY)
         bus.subscribe(PreActingEvent, self._explain_hidden_tool, _EARLY)
@@ -50,7 +48,7 @@ class SkillHook:
         if not self.box._users:  # Another agent may have it open.
             await self.box.aclose()
 
-    async def _begin_call(self, event: PreCallEvent, bus: EventBus) -> None:
+    async def _begin_call(self, bus: EventBus, event: PreCallEvent) -> None:
         if event.stop_text is not None:
             return
         session = event.session
@@ -155,7 +153,7 @@ def _system_message(messages: list[Message]) -> tuple[Message | None, slice]:
 def _has_result(call_id: str, messages: list[Message]) -> bool:
     for message in reversed(messages):
         if message.role == "tool":
-            for result in message.tool_results:
-                if result.id == call_id:
+            for result in message.content:
+                if getattr(result, "id", None) == call_id:
                     return True
     return False

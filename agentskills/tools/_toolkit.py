@@ -3,7 +3,7 @@ import logging
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from typing import Any, Self, TypeVar
 
 from agentskills._concurrency import PerLoop, uninterrupted
@@ -223,20 +223,20 @@ class Toolkit:
         """The tool's result and what it raised. Only cancellation and a hook's failure escape."""
         seconds = tool.timeout or self.timeout
         limit = tool.max_result_chars or self.max_result_chars
-        deadline = None
+        if turn := None if tool._is_async else self._threads.get():
+            await turn.acquire()
+        deadline = context._deadline = asyncio.timeout(seconds)
         failure = None
         try:
-            async with nullcontext() if tool._is_async else self._threads.get():
-                deadline = context._deadline = asyncio.timeout(seconds)
-                async with deadline:
-                    result = await tool._invoke(arguments, context, limit)
+            async with deadline:
+                result = await tool._invoke(arguments, context, limit)
         # SystemExit comes from tools that wrap a command-line parser.
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             task = asyncio.current_task()
             if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
                 raise
             failure = error
-            if deadline and deadline.expired():
+            if deadline.expired():
                 text = f"{tool.name} did not finish within {seconds:g} seconds."
             elif isinstance(error, ToolError):
                 text = str(error)
@@ -246,6 +246,8 @@ class Toolkit:
             result = cap(ToolResult(text, is_error=True), limit)
         finally:
             context._deadline = None
+            if turn:
+                turn.release()
         if context._hook_failure:
             raise context._hook_failure
         return result, failure
