@@ -4,6 +4,7 @@ from urllib.parse import urlsplit
 import pytest
 from blockbuster import blockbuster_ctx
 from hypothesis import HealthCheck, settings
+from pydantic import TypeAdapter
 
 from tests.support.mariadb import Database, MariaDB
 from tests.support.provider import Provider
@@ -12,6 +13,8 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck
 )
 settings.load_profile("seeded")
+# Its first use in a process scans the disk for plugins, which would fail whichever test came first.
+TypeAdapter(int)
 
 
 @pytest.fixture
