@@ -15,7 +15,7 @@ from tests.support.helpers import unavailable
 
 
 class MariaDB:
-    def __init__(self, folder):
+    def __init__(self, folder, *server_options):
         search = os.pathsep.join([os.environ["PATH"], "/usr/sbin", "/usr/libexec"])
         self._server = shutil.which("mariadbd", path=search)
         installer = shutil.which("mariadb-install-db", path=search)
@@ -27,6 +27,7 @@ class MariaDB:
             self.port = free.getsockname()[1]
         self.url = f"mysql://root@127.0.0.1:{self.port}"
         self._folder = folder
+        self._server_options = server_options
         self._options = ["--no-defaults", f"--datadir={folder}/data", f"--user={getpass.getuser()}"]
         self._options += ["--innodb-log-file-size=16M"]
         extra = ["--auth-root-authentication-method=normal", "--skip-test-db"]
@@ -34,7 +35,7 @@ class MariaDB:
 
     def start(self):
         options = ["--bind-address=127.0.0.1", f"--port={self.port}", "--socket=socket"]
-        options += [f"--log-error={self._folder}/log", "--pid-file=pid"]
+        options += [f"--log-error={self._folder}/log", "--pid-file=pid", *self._server_options]
         self._process = subprocess.Popen(
             [self._server, *self._options, *options], stderr=subprocess.DEVNULL
         )
