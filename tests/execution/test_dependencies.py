@@ -86,7 +86,7 @@ async def test_a_source_package_is_never_built(desk, index):
         (member := tarfile.TarInfo("sourceonly-1.0/setup.py")).size = len(setup)
         archive.addfile(member, io.BytesIO(setup))
     outcome = await desk(lambda builder: builder.with_dependencies(["sourceonly"])).python("")
-    assert "Could not install sourceonly" in outcome.text and "no usable wheels" in outcome.text
+    assert "Could not install sourceonly" in outcome.text and "No solution" in outcome.text
     assert ((index / "built").exists(), environments()) == (False, [])
 
 
