@@ -25,6 +25,7 @@ DUPLICATE, _DEADLOCK, _CHANGED_MEANWHILE = 1062, 1213, 1020
 _WRITE_ATTEMPTS = 10
 _MAX_IDLE_SECONDS = 60  # Firewalls drop idle connections without a word.
 _PACKET_OVERHEAD = 1024
+_OFFERS_TLS = 1 << 11
 # Strict, so that nothing is cut to fit. No notes, which the driver would raise as warnings.
 _SESSION = (
     "SET sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', sql_notes = 0, time_zone = '+00:00'"
@@ -106,11 +107,11 @@ class Pool:
                 try:
                     result = await work(connection)
                 except BaseException:
-                    connection.raw.close()
+                    _close(connection.raw)
                     raise
                 connection.idle_since = time.monotonic()
                 if pool.closed:
-                    connection.raw.close()
+                    _close(connection.raw)
                 else:
                     pool.idle.append(connection)
                 return result
@@ -120,8 +121,9 @@ class Pool:
             failure = DatabaseError(f"{self._name} did not answer in {self._timeout:g} s.")
         except (pool.driver.Error, OSError, EOFError) as error:
             code = error.args[0] if error.args and isinstance(error.args[0], int) else 0
+            cause = error.__cause__ if isinstance(error.__cause__, ssl.SSLError) else error
             detail = hide(
-                str(error.args[-1] if error.args else repr(error)), self._address.password
+                str(cause.args[-1] if cause.args else repr(cause)), self._address.password
             )
             failure = DatabaseError(f"{self._name}: {detail}", code)
         raise failure
@@ -165,7 +167,7 @@ class Pool:
                 pass
             finally:
                 if not alive:
-                    connection.raw.close()
+                    _close(connection.raw)
         return await self._connect(pool)
 
     async def _connect(self, pool: _Open) -> Connection:
@@ -181,15 +183,28 @@ class Pool:
             ssl=pool.tls,
             init_command=_SESSION,
         )
+        if pool.tls:
+            self._insist_on_tls(raw)
         try:
             await raw._connect()  # As `connect` does, but so that a cancelled one can be closed.
             connection = Connection(raw)
             await connection.query("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")
             [(connection.max_packet,)] = await connection.query("SELECT @@max_allowed_packet")
         except BaseException:
-            raw.close()
+            _close(raw)
             raise
         return connection
+
+    def _insist_on_tls(self, raw: Any) -> None:
+        """If the server's greeting offers no TLS, the driver would log in and go on without."""
+        log_in = raw._request_authentication
+
+        async def log_in_over_tls() -> None:
+            if not raw.server_capabilities & _OFFERS_TLS:
+                raise DatabaseError(f"{self._name} does not offer TLS.")
+            await log_in()
+
+        raw._request_authentication = log_in_over_tls
 
     async def _hold(self) -> AsyncGenerator[_Open, None]:
         driver = await import_extra("aiomysql", "MySQL", "mysql")
@@ -202,5 +217,11 @@ class Pool:
         finally:
             pool.closed = True
             for connection in pool.idle:
-                connection.raw.close()
+                _close(connection.raw)
             await asyncio.sleep(0)  # Sockets close on the next turn of the loop.
+
+
+def _close(raw: Any) -> None:
+    if raw._writer:  # A polite end to TLS waits for the server, and the loop may end first.
+        raw._writer.transport.abort()
+    raw.close()

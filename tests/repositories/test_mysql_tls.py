@@ -11,7 +11,7 @@ from agentskills import Message
 from agentskills.errors import RepositoryError, SessionStoreError
 from agentskills.repositories import MySQLSkillRepository
 from agentskills.sessions import MySQLSessionStore
-from tests.support.helpers import eventually, skill, unavailable
+from tests.support.helpers import skill, unavailable
 from tests.support.mariadb import Database, MariaDB
 
 
@@ -75,7 +75,7 @@ async def test_a_trusted_certificate_gives_an_encrypted_connection(
     await use(url, tls=trusting)
     monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
     await use(f"{url}?tls=true")
-    await eventually(lambda: not sockets_to(server.port))  # TLS takes a round trip to close.
+    assert sockets_to(server.port) == []
 
 
 @both
@@ -97,14 +97,12 @@ async def test_a_trusted_certificate_for_another_name_is_refused(
         await use(url, tls=True)
 
 
-@pytest.mark.xfail(strict=True, reason="The driver's message hides the cause.")
 @both
 async def test_the_refusal_names_the_certificate(use, server):
     with pytest.raises(REFUSED, match="certificate verify failed"):
         await use(f"{server.url}/db", tls=True)
 
 
-@pytest.mark.xfail(strict=True, reason="The driver then goes on in the clear.")
 @both
 async def test_a_server_without_tls_is_refused(use, database):
     if database.sql("SHOW VARIABLES LIKE 'have_ssl'") != [("have_ssl", "DISABLED")]:
