@@ -38,14 +38,14 @@ __all__ = [
 DECLINED = "Not run: a person declined this call. Do not try it again in another way."
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Event:
     """The base of all events. Subclass it, as a dataclass, for your own."""
 
     session: Session
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class PreEvent(Event):
     """The base of the events that come before a step, and so can stop the call."""
 
@@ -56,7 +56,7 @@ class PreEvent(Event):
         self.stop_text = text or ""
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class PreCallEvent(PreEvent):
     """A call begins. Writable: `messages` (the input, not stored yet) and `skills` (to preload)."""
 
@@ -67,7 +67,7 @@ class PreCallEvent(PreEvent):
     toolkit: Toolkit | None = None
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class PreReasoningEvent(PreEvent):
     """The model is about to be asked. Writable: `model`, `messages`, `tools`, `settings`.
 
@@ -83,7 +83,7 @@ class PreReasoningEvent(PreEvent):
     keep_whole: set[str] = field(default_factory=set)
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class ReasoningChunkEvent(Event):
     """The model wrote more of its answer (`text`) or of its reasoning (`thinking`)."""
 
@@ -91,7 +91,7 @@ class ReasoningChunkEvent(Event):
     thinking: str = ""
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class PostReasoningEvent(Event):
     """The model has responded. Writable: `message`, which is then stored and acted on."""
 
@@ -100,7 +100,7 @@ class PostReasoningEvent(Event):
     stop_reason: StopReason = "completed"
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class PreActingEvent(PreEvent):
     """The model asked for a tool. Writable: `arguments`, which are not validated yet.
 
@@ -133,7 +133,7 @@ class PreActingEvent(PreEvent):
         self.denial = reason or "This call was denied."
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class ActingChunkEvent(Event):
     """A running tool has output. A script's `channel` is "stdout" or "stderr"."""
 
@@ -142,7 +142,7 @@ class ActingChunkEvent(Event):
     channel: str = "output"
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class PostActingEvent(Event):
     """A tool call has its result. Writable: `result`. `error` is what the tool raised, if so."""
 
@@ -151,7 +151,7 @@ class PostActingEvent(Event):
     error: BaseException | None = None
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class PostCallEvent(Event):
     """The call has its answer. Writable: `stop_reason`, and `message`, which is then stored."""
 
@@ -160,7 +160,7 @@ class PostCallEvent(Event):
     stop_reason: StopReason
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class ErrorEvent(Event):
     """The call failed or was cancelled. The error is raised whatever the handlers do."""
 
@@ -171,7 +171,7 @@ class ErrorEvent(Event):
         return isinstance(self.error, asyncio.CancelledError)
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class SkillActivatedEvent(Event):
     """The model loaded a skill, or the caller preloaded it."""
 
@@ -179,7 +179,7 @@ class SkillActivatedEvent(Event):
     preloaded: bool = False
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class SubAgentEvent(Event):
     """An `event` of the agent that runs as `tool_call`, after that agent's own hooks.
 
@@ -193,7 +193,7 @@ class SubAgentEvent(Event):
     depth: int = 1
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class CompactionEvent(Event):
     """Requests were made shorter, by estimated sizes. `summary` is None if none was written."""
 
@@ -202,7 +202,7 @@ class CompactionEvent(Event):
     summary: str | None
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class RepositoryStatusEvent(Event):
     """A repository has become unreachable, or has recovered (`error` is None).
 

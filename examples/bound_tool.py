@@ -32,11 +32,11 @@ def build_agent(model: ChatModel | str) -> ReActAgent:
     return ReActAgent(model=model, skill_box=box)
 
 
-async def main(model: ChatModel | str) -> None:
-    async with build_agent(model) as agent:
+async def main(agent: ReActAgent) -> None:
+    async with agent:
         reply = await agent.call("How many kettles do we have in stock?", deps=STOCK)
         print(reply.text)
 
 
 if __name__ == "__main__":
-    asyncio.run(main(sys.argv[1] if sys.argv[1:] else LocalModel()))
+    asyncio.run(main(build_agent(sys.argv[1] if sys.argv[1:] else LocalModel())))

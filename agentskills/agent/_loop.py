@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from agentskills._concurrency import uninterrupted
 from agentskills.agent._acting import ToolBatch
@@ -38,8 +38,7 @@ _UNFINISHED = TextBlock("I ran out of steps before I could finish.")
 _ERROR_HOOK_SECONDS = 5
 
 
-@dataclass(frozen=True, slots=True)
-class LoopParts:
+class LoopParts(NamedTuple):
     name: str
     model: ChatModel
     toolkit: Toolkit

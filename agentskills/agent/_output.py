@@ -2,8 +2,8 @@
 
 import json
 import re
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from anyio import to_thread
 from pydantic_core import ValidationError
@@ -62,8 +62,7 @@ class OutputType:
 _known_types: dict[object, OutputType] = {}
 
 
-@dataclass(frozen=True, slots=True)
-class Expectation:
+class Expectation(NamedTuple):
     """What one call wants. It is in `call_state` under this class."""
 
     type: OutputType

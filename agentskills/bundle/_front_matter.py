@@ -2,8 +2,7 @@
 
 import json
 import re
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -21,8 +20,7 @@ _REQUIRED = ("name", "description")
 _MAX_MENDED_LINES = 500
 
 
-@dataclass(frozen=True, slots=True)
-class ParsedMarkdown:
+class ParsedMarkdown(NamedTuple):
     metadata: dict[str, Any]
     body: str
     warnings: list[Diagnostic]

@@ -48,31 +48,39 @@ def build_agent(
     approvals: ApprovalHook | None = None,
 ) -> ReActAgent:
     """With `approvals` it is for a server; without, a person at this terminal decides."""
-    model = _model(options)
-    is_embedded = isinstance(model, LocalModel)
-    window = options.context_window or (_EMBEDDED_WINDOW if is_embedded else _HOSTED_WINDOW)
+    model = chat_model(options)
     # At a prompt the loop stands still, so `chat` refreshes before each turn instead of watching.
     box = SkillBox(
-        repositories=_repositories(options.skills),
+        repositories=repositories(options.skills),
         activation=activation,
         watch=bool(approvals),
         embedder=embedder(options.embedder),
-        catalogue_budget=min(window, 32_000),  # In characters, so a third of the window at most.
+        catalogue_budget=catalogue_budget(options, model),
     )
     for reference in options.tools or _from_environment("AGENTSKILLS_TOOLS"):
         add_tools(box, resolve(reference))
     references = options.hooks or _from_environment("AGENTSKILLS_HOOK")
     plugins = [*map(as_plugin, map(resolve, references)), *filter(None, [approvals])]
-    plugins.append(CompactionHook(window))
+    plugins.append(CompactionHook(_window(options, model)))
     ask = _ask if sys.stdin.isatty() and not approvals else None
     # Each further tool slows the embedded model down and misleads it.
-    _enable_execution(box, options, ask, file_tools=not is_embedded)
+    _enable_execution(box, options, ask, file_tools=not isinstance(model, LocalModel))
     try:
         return ReActAgent(
             model=model, skill_box=box, hooks=plugins, max_iters=options.max_iters, store=store
         )
     except Exception as error:
         raise ConfigurationError(f"A hook could not be registered: {error}") from error
+
+
+def catalogue_budget(options: AgentOptions, model: ChatModel | None) -> int:
+    """In characters, so a third of the window at most."""
+    return min(_window(options, model), 32_000)
+
+
+def _window(options: AgentOptions, model: ChatModel | None) -> int:
+    usual = _EMBEDDED_WINDOW if isinstance(model, LocalModel) else _HOSTED_WINDOW
+    return options.context_window or usual
 
 
 def open_store(address: str | None) -> SessionStore:
@@ -97,7 +105,7 @@ def _from_environment(name: str) -> list[str]:
     return [item.strip() for item in os.environ.get(name, "").split(",") if item.strip()]
 
 
-def _repositories(given: list[str] | None) -> list[AgentSkillRepository]:
+def repositories(given: list[str] | None) -> list[AgentSkillRepository]:
     if not given:
         # Folders may also be joined as in PATH.
         listed = _from_environment("AGENTSKILLS_SKILLS")
@@ -110,7 +118,7 @@ def _repositories(given: list[str] | None) -> list[AgentSkillRepository]:
     return [open_repository(address) for address in given if address]
 
 
-def _model(options: AgentOptions) -> ChatModel:
+def chat_model(options: AgentOptions) -> ChatModel:
     name, base_url = options.model, options.base_url
     embedded_window = options.context_window or _EMBEDDED_WINDOW
     key = os.environ.get("AGENTSKILLS_API_KEY")

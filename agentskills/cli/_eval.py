@@ -53,14 +53,12 @@ def evaluate(
         raise BadParameter("--min-accuracy is a share from 0 to 1, such as 0.8.")
     requests = read_requests(file, encoding)
     options = option.AgentOptions(model=model, base_url=base_url, context_window=context_window)
-    chat_model = None if search_only else _assemble._model(options)
-    is_embedded = isinstance(chat_model, LocalModel)
-    window = _assemble._EMBEDDED_WINDOW if is_embedded else _assemble._HOSTED_WINDOW
+    chat_model = None if search_only else _assemble.chat_model(options)
     meaning = _assemble.embedder(embedder)
     box = SkillBox(
-        repositories=_assemble._repositories(skills),
+        repositories=_assemble.repositories(skills),
         embedder=meaning and _Required(meaning),
-        catalogue_budget=min(context_window or window, 32_000),  # As `run` sets it.
+        catalogue_budget=_assemble.catalogue_budget(options, chat_model),
         watch=False,
     )
 
@@ -72,6 +70,7 @@ def evaluate(
                 for request in progress.track(labelled, description="Searching")
             ]
             if chat_model:
+                is_embedded = isinstance(chat_model, LocalModel)
                 at_once = concurrency or (1 if is_embedded else _HOSTED_CONCURRENCY)
                 await _ask(chat_model, box, outcomes, at_once, progress)
             return outcomes

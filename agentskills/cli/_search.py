@@ -23,7 +23,7 @@ def search(
 ) -> None:
     """Show the skills that best match a request, best first."""
     box = SkillBox(
-        repositories=_assemble._repositories(skills),
+        repositories=_assemble.repositories(skills),
         embedder=_assemble.embedder(embedder),
         watch=False,
     )

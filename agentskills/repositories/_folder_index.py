@@ -2,7 +2,8 @@
 
 import os
 import threading
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from agentskills._concurrency import with_breaks
 from agentskills.bundle import AgentSkill, Diagnostic, SkillSummary, _front_matter
@@ -16,8 +17,7 @@ _MAX_DEPTH = 12
 _READ_ATTEMPTS = 50
 
 
-@dataclass(frozen=True, slots=True)
-class _Parsed:
+class _Parsed(NamedTuple):
     revision: str
     summary: SkillSummary | None
     diagnostics: tuple[Diagnostic, ...]
@@ -85,15 +85,16 @@ class FolderIndex:
     def _discover(self) -> tuple[dict[str, _Parsed], list[Diagnostic]]:
         parsed: dict[str, _Parsed] = {}
         problems: list[Diagnostic] = []
-        seen: set[tuple[int, int]] = set()
+        # No tuples here: thousands of them would set off the collector, which stops the loop.
+        seen: set[str] = set()
         # Breadth first: of two skills with one name, the one nearer to the root wins.
-        pending = [(self.root, 0)]
-        for folder, depth in with_breaks(pending):  # It grows on the way.
+        pending, depths = [self.root], [0]
+        for folder, depth in with_breaks(zip(pending, depths, strict=True)):  # They grow meanwhile.
             try:
                 status = os.stat(folder)
-                if (status.st_dev, status.st_ino) in seen:
+                if (identity := f"{status.st_dev} {status.st_ino}") in seen:
                     continue
-                seen.add((status.st_dev, status.st_ino))
+                seen.add(identity)
                 names = sorted(os.listdir(folder))
             except OSError as error:
                 if folder == self.root:
@@ -107,7 +108,8 @@ class FolderIndex:
                 below = [os.path.join(folder, name) for name in names if may_hold_skills(name)]
                 below = list(filter(os.path.isdir, below))
             if depth < _MAX_DEPTH:
-                pending += [(child, depth + 1) for child in below]
+                pending += below
+                depths += [depth + 1] * len(below)
         return parsed, problems
 
     def _summarise(self, path: str) -> tuple[_Parsed, list[str]]:

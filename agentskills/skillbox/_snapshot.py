@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from agentskills.bundle import AgentSkill, Diagnostic, SkillSummary
 from agentskills.messages import Message, TextBlock
@@ -16,8 +17,7 @@ _MAX_CACHED_VIEWS = 64
 _PINNED_SHARE = 0.75  # The rest of the budget is kept for each turn's matches.
 
 
-@dataclass(frozen=True, slots=True)
-class Budget:
+class Budget(NamedTuple):
     chars: int
     pinned: tuple[str, ...]
 

@@ -73,7 +73,8 @@ def test_data_report_stops_where_it_would_have_to_guess(tmp_path):
 async def test_the_bound_tool_example(capsys):
     script = [load_skill("stock-check"), tool_call("count_stock", product="kettle")]
     model = ScriptedModel([*script, lambda request: results(request)[-1].text])
-    await runpy.run_path(str(EXAMPLES / "bound_tool.py"))["main"](model)
+    example = runpy.run_path(str(EXAMPLES / "bound_tool.py"))
+    await example["main"](example["build_agent"](model))
     assert capsys.readouterr().out == "137 units of kettle are in stock.\n"
 
 

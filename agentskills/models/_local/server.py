@@ -41,7 +41,7 @@ def _start(settings: dict[str, Any]) -> Any:
     params.hostnames = ["127.0.0.1"]
     params.api_keys = [settings["api_key"]]
     params.ui = False
-    params.cache_ram_mib = 0  # Else it keeps gigabytes of earlier prompts.
+    params.cache_ram_mib = 1024  # For prompts that it has read; by default it takes far more.
     if settings["chat_template"]:
         params.chat_template = settings["chat_template"]
     if settings["threads"]:

@@ -3,7 +3,10 @@
 import functools
 import logging
 import re
-from collections.abc import Callable, Iterator, Sequence
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import pairwise
+from types import SimpleNamespace
 
 import bm25s
 import numpy as np
@@ -21,24 +24,34 @@ _WORD = re.compile(r"[^\W_]+")
 _FILLER = frozenset([*STOPWORDS_EN_PLUS, "could", "please", "want", "would"])
 
 
-class _Documents(list[tuple[int, ...]]):
-    def __iter__(self) -> Iterator[tuple[int, ...]]:
-        return with_breaks(super().__iter__())
+class _Documents:
+    """In one array, since a list for each would set off the collector, which stops the loop."""
+
+    def __init__(self) -> None:
+        self._terms, self._ends = array("i"), [0]
+
+    def append(self, terms: Iterable[int]) -> None:
+        self._terms.extend(terms)
+        self._ends.append(len(self._terms))
+
+    def __len__(self) -> int:
+        return len(self._ends) - 1
+
+    def __iter__(self) -> Iterator[list[int]]:
+        return with_breaks(self._terms[start:end].tolist() for start, end in pairwise(self._ends))
 
 
 class KeywordIndex:
     def __init__(self, texts: Sequence[str]) -> None:
-        stem = functools.cache(_stemmer())
         self._size = len(texts)
         self._ids: dict[str, int] = {}
-        # Tuples of numbers are no work for the garbage collector, whose pauses stop the loop.
-        documents = _Documents(
-            tuple([self._ids.setdefault(term, len(self._ids)) for term in map(stem, _words(text))])
-            for text in texts
-        )
+        stem, documents = functools.cache(_stemmer()), _Documents()
+        for text in texts:
+            documents.append(self._ids.setdefault(stem(w), len(self._ids)) for w in _words(text))
         self._bm25 = bm25s.BM25()
         if self._ids:
-            self._bm25.index((documents, self._ids), create_empty_token=False, show_progress=False)
+            corpus = SimpleNamespace(ids=documents, vocab=self._ids)
+            self._bm25.index(corpus, create_empty_token=False, show_progress=False)
 
     def scores(self, query: str) -> NDArray[np.float32]:
         """One for each text; zero if it shares no word with the query."""
