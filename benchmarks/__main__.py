@@ -18,7 +18,7 @@ from benchmarks.scenario import FailedCheckError, write_skills
 
 SIDE_BY_SIDE = ["calls", "memory", "imports"]
 PARTS = [*SIDE_BY_SIDE, "history", "refresh", "catalogue", "indexing", "sandbox_start", "serving"]
-SCRIPTS = ["whole_tasks", "search_quality"]
+SCRIPTS = ["profiles", "whole_tasks", "search_quality"]
 RIVALS = [name for name in CONTENDERS if name not in (US, US_ON_LITELLM)]
 
 
@@ -26,7 +26,7 @@ def parse(arguments):
     parser = argparse.ArgumentParser(
         "python -m benchmarks",
         description=__doc__,
-        epilog=f"{' and '.join(SCRIPTS)} run only when named, and take all that follows the name.",
+        epilog=f"{', '.join(SCRIPTS)} run only when named, and take all that follows the name.",
     )
     add = parser.add_argument
     add("parts", nargs="*", metavar="NAME", help=f"of {', '.join(PARTS)}; all by default")
