@@ -31,14 +31,14 @@ def repair(history: list[Message]) -> list[Message]:
 def with_new_ids(response: Sequence[Block], history: list[Message]) -> Sequence[Block]:
     """Some providers number the calls of each response from zero, but an id must name one call."""
     for index, block in enumerate(response):
-        if isinstance(block, ToolUseBlock) and _is_taken(block.id, history):
+        if isinstance(block, ToolUseBlock) and has_result(block.id, history):
             renamed = replace(block, id=f"call_{os.urandom(12).hex()}")
             response = [*response[:index], renamed, *response[index + 1 :]]
     return response
 
 
-def _is_taken(call_id: str, history: list[Message]) -> bool:
-    for message in history:
+def has_result(call_id: str, history: list[Message]) -> bool:
+    for message in reversed(history):
         if message.role == "tool":
             for result in message.content:
                 if getattr(result, "id", None) == call_id:

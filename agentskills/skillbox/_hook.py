@@ -9,6 +9,7 @@ from agentskills.bus import EventBus
 from agentskills.errors import AgentSkillsError
 from agentskills.events import PostActingEvent, PreActingEvent, PreCallEvent, PreReasoningEvent
 from agentskills.messages import Message, TextBlock
+from agentskills.sessions._history import has_result
 from agentskills.skillbox._box import SkillBox
 from agentskills.skillbox._loader import holder_of
 from agentskills.skillbox._pages import count_pages
@@ -111,7 +112,7 @@ class SkillHook:
             for page in range(1, count_pages(skill.skill_content) + 1):
                 # By id first: a hook may have edited the result on purpose.
                 holder = call.load_calls.get((name, page))
-                if holder is None or not _has_result(holder, event.messages):
+                if holder is None or not has_result(holder, event.messages):
                     text = self.box._loader.instructions(entry, skill, event.session, page)
                     holder = holder_of(text, event.messages)
                     if holder is None and page == 1:
@@ -148,12 +149,3 @@ def _system_message(messages: list[Message]) -> tuple[Message | None, slice]:
         if message.role == "system":
             return message, slice(index, index + 1)
     return None, slice(0, 0)
-
-
-def _has_result(call_id: str, messages: list[Message]) -> bool:
-    for message in reversed(messages):
-        if message.role == "tool":
-            for result in message.content:
-                if getattr(result, "id", None) == call_id:
-                    return True
-    return False
