@@ -9,7 +9,7 @@ nox.options.reuse_venv = "yes"
 nox.options.sessions = ["lint", "page", "docs", "tests", "wheel"]
 
 PROJECT = nox.project.load_toml("pyproject.toml")
-MAX_PRIVATE_ACCESSES = 88  # ruff's SLF001 in the package. Lower it when the count falls.
+MAX_PRIVATE_ACCESSES = 87  # ruff's SLF001 in the package. Lower it when the count falls.
 
 
 def install(session, extras, *groups):

@@ -23,6 +23,7 @@ from agentskills.cli._main import app
 
 LISTED = Path(__file__).with_name("public_api.txt")
 NEVER_CALLED = ("CodeExecutionBuilder", "EventStream", "Plugin", "Workspace")
+NEVER_CALLED += ("EvalReport", "EvalTrial", "SkillVersion", "VersionChange")
 PROTOCOLS = ("__aenter__", "__aiter__", "__contains__", "__iter__", "__add__", "__sub__")
 
 
@@ -38,7 +39,7 @@ def call_form(function):
     parameters = [
         parameter.replace(annotation=parameter.empty)
         for parameter in inspect.signature(function).parameters.values()
-        if parameter.name != "self" and not parameter.name.startswith("_")
+        if parameter.name not in ("self", "cls") and not parameter.name.startswith("_")
     ]
     for index, parameter in enumerate(parameters):
         if isinstance(parameter.default, set | frozenset):
@@ -70,10 +71,14 @@ def describe_class(path, kind):
     bases = [base.__name__ for base in kind.__mro__[1:] if base.__name__ in NAMES]
     has_init = any("__init__" in vars(base) for base in kind.__mro__ if is_ours(base))
     form = call_form(kind.__init__) if has_init and kind.__name__ not in NEVER_CALLED else ""
+    if inspect.isfunction(kind.__new__) and issubclass(kind, str):
+        form = call_form(kind.__new__)
     yield f"{path}{form}{f' < {bases[0]}' if bases else ''}"
     names = {name for base in kind.__mro__ if is_ours(base) for name in vars(base)}
     inherited = {name for base in kind.__mro__[1:] if base.__name__ in NAMES for name in vars(base)}
     fields = {f.name for f in dataclasses.fields(kind)} if dataclasses.is_dataclass(kind) else set()
+    if issubclass(kind, str):  # Its `__new__` sets them.
+        fields |= set(inspect.get_annotations(kind))
     private_bases = [*takewhile(lambda base: base.__name__ not in NAMES, kind.__mro__[1:])]
     own = {name for base in (kind, *filter(is_ours, private_bases)) for name in vars(base)}
     fields |= instance_attributes(kind, *filter(is_ours, private_bases))

@@ -4,7 +4,7 @@ from agentskills.cli import _options as option
 from agentskills.cli._assemble import open_store
 from agentskills.cli._terminal import note
 from agentskills.errors import SessionStoreError
-from agentskills.sessions._sql.base import SQLSessionStore
+from agentskills.sessions._sql.base import listing_tables
 
 
 def migrate(store: option.Store = None) -> None:
@@ -16,8 +16,8 @@ def migrate(store: option.Store = None) -> None:
         async with open_store(store) as opened:
             if not opened.has_logs:
                 raise SessionStoreError("This database user may not create tables.")
-            if isinstance(opened, SQLSessionStore):
-                await opened.index_pending()
+            if tables := listing_tables(opened):
+                await tables.tag_pending()
 
     asyncio.run(run())
     note("The session tables are up to date.")

@@ -26,9 +26,8 @@ class Workspace:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.has_background_writers = False
         self._before_call: Baseline | None = None
-        self._uncounted = 0  # Bytes written since `_room` last counted all files and found room.
+        self._uncounted = 0  # Bytes written since `room` last counted all files and found room.
 
     def __repr__(self) -> str:
         return f"<Workspace {self.path}>"
@@ -68,19 +67,9 @@ class Workspace:
         async with self._changing(only=path):
             await to_thread.run_sync(_confined_files.delete, self.path, path)
 
-    async def size(self, path: str) -> int | None:
-        """The bytes in one regular file. None if `files` would not list it."""
-        await self._refresh()
-        return await to_thread.run_sync(_confined_files.size, self.path, path)
-
-    async def statuses(self) -> dict[str, os.stat_result]:
-        """What `os.stat` says of each regular file."""
-        await self._refresh()
-        return await to_thread.run_sync(lambda: _regular_files(_confined_files.walk(self.path)))
-
     async def sizes(self) -> dict[str, int]:
         """The bytes in each regular file."""
-        return {path: status.st_size for path, status in (await self.statuses()).items()}
+        return {path: status.st_size for path, status in (await self._statuses()).items()}
 
     async def files(self) -> list[str]:
         """The relative paths of all regular files."""
@@ -94,6 +83,10 @@ class Workspace:
             return sorted(before.changed(found).intersection(_regular_files(found)))
 
         return await to_thread.run_sync(changed, self._before_call) if self._before_call else []
+
+    async def _statuses(self) -> dict[str, os.stat_result]:
+        await self._refresh()
+        return await to_thread.run_sync(lambda: _regular_files(_confined_files.walk(self.path)))
 
     async def _refresh(self) -> None:
         """Fetch the files before a read, if they are stored elsewhere."""
@@ -113,29 +106,10 @@ class Workspace:
                 async for piece in content:
                     with _confined_files.explained(path):
                         await file.write(piece)
-                        # So `_room` sees the piece, and a full disk is reported here.
+                        # So `room` sees the piece, and a full disk is reported here.
                         await file.flush()
                     self._uncounted += len(piece)
             await uninterrupted(to_thread.run_sync(draft.publish))
-
-    async def _room(self, limit: int, *, besides: str = "", adding: int = 0) -> float:
-        """The bytes left of `limit`. None are left if there are too many files to count.
-
-        Counting many files is slow, so between whole counts only those nearest the top are counted.
-        """
-        is_due = self._uncounted + adding > _UNCOUNTED_BYTES
-
-        def count() -> float:
-            found = _confined_files.walk(self.path, None if is_due else _FEW_ENTRIES)
-            if len(found) >= _confined_files.MAX_ENTRIES:
-                return math.inf
-            found.pop(besides, None)
-            return sum(status.st_size for status in found.values() if stat.S_ISREG(status.st_mode))
-
-        room = limit - adding - await to_thread.run_sync(count)
-        if is_due:
-            self._uncounted = 0 if room >= 0 else _UNCOUNTED_BYTES + 1
-        return room
 
 
 class SessionWorkspace(Workspace):
@@ -145,6 +119,7 @@ class SessionWorkspace(Workspace):
 
     def __init__(self, path: Path, temporary: ScratchFolder | None = None) -> None:
         super().__init__(path)
+        self.has_background_writers = False
         self._temporary = temporary
         self._home: ScratchFolder | None = None
 
@@ -168,6 +143,34 @@ class SessionWorkspace(Workspace):
         await self._refresh()
         yield
 
+    async def size(self, path: str) -> int | None:
+        """The bytes in one regular file. None if `files` would not list it."""
+        await self._refresh()
+        return await to_thread.run_sync(_confined_files.size, self.path, path)
+
+    async def statuses(self) -> dict[str, os.stat_result]:
+        """What `os.stat` says of each regular file."""
+        return await self._statuses()
+
+    async def room(self, limit: int, *, besides: str = "", adding: int = 0) -> float:
+        """The bytes left of `limit`. None are left if there are too many files to count.
+
+        Counting many files is slow, so between whole counts only those nearest the top are counted.
+        """
+        is_due = self._uncounted + adding > _UNCOUNTED_BYTES
+
+        def count() -> float:
+            found = _confined_files.walk(self.path, None if is_due else _FEW_ENTRIES)
+            if len(found) >= _confined_files.MAX_ENTRIES:
+                return math.inf
+            found.pop(besides, None)
+            return sum(status.st_size for status in found.values() if stat.S_ISREG(status.st_mode))
+
+        room = limit - adding - await to_thread.run_sync(count)
+        if is_due:
+            self._uncounted = 0 if room >= 0 else _UNCOUNTED_BYTES + 1
+        return room
+
     async def temporary_home(self, scratch: Scratch) -> Path:
         """A folder for /tmp and HOME that lasts as long as this workspace."""
         if self._home is None:
@@ -179,6 +182,12 @@ class SessionWorkspace(Workspace):
         """Remove the temporary folders, once the session object is closed."""
         for folder in filter(None, [self._temporary, self._home]):
             await folder.remove()
+
+
+def managed(workspace: Workspace) -> SessionWorkspace:
+    """A workspace from `SkillBox.workspace`, with the methods that only this package uses."""
+    assert isinstance(workspace, SessionWorkspace)
+    return workspace
 
 
 def _regular_files(found: Mapping[str, os.stat_result]) -> dict[str, os.stat_result]:

@@ -35,14 +35,18 @@ class VersionedRepository(AgentSkillRepository):
     tenant: str | None
 
     @abstractmethod
-    async def list_releases(self) -> list[Release]:
-        """What a box serves: each skill's stable version, and its canary if it has one."""
+    async def _list_releases(self) -> list[Release]: ...
 
     @abstractmethod
     async def versions(self, name: str) -> list[SkillVersion]: ...
 
     @abstractmethod
     async def get_version(self, name: str, number: int) -> AgentSkill: ...
+
+
+async def list_releases(repository: VersionedRepository) -> list[Release]:
+    """What a box serves: each skill's stable version, and its canary if it has one."""
+    return await repository._list_releases()
 
 
 def split_version(reference: str) -> tuple[str, int | None]:

@@ -230,9 +230,9 @@ class SkillRegistry(VersionedRepository):
         return await self._store.read(name, get)
 
     async def list_summaries(self) -> list[SkillSummary]:
-        return [release.summary for release in await self.list_releases() if release.share == 1]
+        return [release.summary for release in await self._list_releases() if release.share == 1]
 
-    async def list_releases(self) -> list[Release]:
+    async def _list_releases(self) -> list[Release]:
         releases = await self._store.releases()
         self.diagnostics = self._store.diagnostics
         return releases

@@ -26,8 +26,8 @@ _CANCEL_SECONDS = 10
 class Run(Generic[Output]):
     """A handle on a run, from `Runner.start` or `Runner.get`. Dropping it changes nothing."""
 
-    def __init__(self, runner: Runner, key: RunKey, output: OutputType | None = None) -> None:
-        self._output = output
+    def __init__(self, runner: Runner, key: RunKey, _output: OutputType | None = None) -> None:
+        self._output = _output
         self._runner = runner
         self._key = key
 

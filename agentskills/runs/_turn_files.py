@@ -5,7 +5,7 @@ import re
 from contextlib import aclosing
 from dataclasses import dataclass
 from hashlib import sha256
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from agentskills import events
 from agentskills.agent import ReActAgent
@@ -18,7 +18,7 @@ from agentskills.sessions import Session, SessionKey
 from agentskills.tools._builtin_names import HOOKS_CALL, SHELL_TOOL
 
 if TYPE_CHECKING:
-    from agentskills.execution import Workspace
+    from agentskills.execution._workspace import SessionWorkspace
 
 # Keys of a question's metadata.
 SENT_AT = "sent_at"  # Only a server's questions have it.
@@ -122,16 +122,16 @@ class TurnFilesHook:
         assert self._agent.store is not None
         return Uploads(self._agent.store, _key(session))
 
-    async def _workspace(self, session: Session) -> "Workspace":
+    async def _workspace(self, session: Session) -> "SessionWorkspace":
         assert self._agent.skill_box is not None
-        return await self._agent.skill_box.workspace(session)
+        return cast("SessionWorkspace", await self._agent.skill_box.workspace(session))
 
 
 async def _to_write(
     files: list[dict[str, Any]],
     waiting: dict[int, Upload],
     uploads: Uploads,
-    workspace: "Workspace",
+    workspace: "SessionWorkspace",
     sizes: dict[str, int],
 ) -> list[tuple[str, Upload]]:
     """Checks all of a question's files, so that a refusal leaves the workspace as it was."""
@@ -148,7 +148,9 @@ async def _to_write(
     return writes
 
 
-async def _differs(workspace: "Workspace", name: str, uploads: Uploads, upload: Upload) -> bool:
+async def _differs(
+    workspace: "SessionWorkspace", name: str, uploads: Uploads, upload: Upload
+) -> bool:
     stored, uploaded = sha256(), sha256()
     async with aclosing(workspace.stream(name)) as pieces:
         async for piece in pieces:

@@ -8,6 +8,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from agentskills.errors import SessionNotFoundError
+from agentskills.execution._workspace import managed
 from agentskills.runs._notes import Notes, read_notes
 from agentskills.runs._records import RunKey
 from agentskills.runs._request import RunRequest, digest
@@ -64,7 +65,7 @@ async def _made(service: Service, session: Session, notes: Notes) -> dict[str, l
     """By a tool call's id, the recorded files that are still there."""
     if not (notes["files"] and (box := service.agent.skill_box)):
         return {}
-    statuses = await (await box.workspace(session)).statuses()
+    statuses = await managed(await box.workspace(session)).statuses()
     return {
         call_id: [describe(path, statuses[path]) for path in paths if path in statuses]
         for call_id, paths in notes["files"].items()

@@ -12,7 +12,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from agentskills.execution import Workspace
+from agentskills.execution._workspace import SessionWorkspace
 from agentskills.runs._turn_files import worth_showing
 from agentskills.server._resources import json_response, load_session, workspace_of
 from agentskills.server._service import Service, body_pieces, check_id, when_free
@@ -60,22 +60,22 @@ def _recent(statuses: dict[str, os.stat_result]) -> list[dict[str, object]]:
 
 
 async def _while_it_fits(
-    pieces: AsyncIterator[bytes], workspace: Workspace, path: str, limit: int
+    pieces: AsyncIterator[bytes], workspace: SessionWorkspace, path: str, limit: int
 ) -> AsyncIterator[bytes]:
-    room = await workspace._room(limit, besides=path)
+    room = await workspace.room(limit, besides=path)
     async for piece in pieces:
         if (room := room - len(piece)) < 0:
             break
         yield piece
     # Counted again, with this file's draft, since other uploads may have run meanwhile.
-    if room < 0 or await workspace._room(limit, besides=path) < 0:
+    if room < 0 or await workspace.room(limit, besides=path) < 0:
         raise HTTPException(413, "This session's workspace is full.")
 
 
 class _Download(Response):
     """Holds its turn for as long as it is being sent."""
 
-    def __init__(self, service: Service, user: str, workspace: Workspace, path: str) -> None:
+    def __init__(self, service: Service, user: str, workspace: SessionWorkspace, path: str) -> None:
         # Never shown in place: a script's HTML would run with this server's origin.
         disposition = f"attachment; filename*=UTF-8''{quote(path.rpartition('/')[2])}"
         super().__init__(b"", 200, {"Content-Disposition": disposition}, "application/octet-stream")

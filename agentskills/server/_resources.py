@@ -11,7 +11,7 @@ from starlette.responses import Response
 
 from agentskills.bundle import SkillSummary
 from agentskills.errors import SessionNotFoundError
-from agentskills.execution import Workspace
+from agentskills.execution._workspace import SessionWorkspace, managed
 from agentskills.runs._request import RunRequest
 from agentskills.server._access import sender_of
 from agentskills.server._managers import triable
@@ -98,10 +98,10 @@ async def load_session(service: Service, request: Request, user: str) -> Session
     return await service.store.load(check_id(request.path_params["id"]), user)
 
 
-async def workspace_of(service: Service, session: Session) -> Workspace:
+async def workspace_of(service: Service, session: Session) -> SessionWorkspace:
     if service.agent.skill_box is None:
         raise HTTPException(404, "This agent has no workspaces.")
-    return await service.agent.skill_box.workspace(session)
+    return managed(await service.agent.skill_box.workspace(session))
 
 
 def _matching(skills: list[SkillSummary], text: str) -> list[SkillSummary]:

@@ -7,6 +7,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
+from agentskills.execution._workspace import managed
 from agentskills.runs._uploads import Uploads
 from agentskills.server._question import MAX_ATTACHMENTS
 from agentskills.server._service import Service, body_pieces, check_id, when_free
@@ -42,13 +43,13 @@ async def _while_it_fits(
     pieces: AsyncIterator[bytes], service: Service, key: SessionKey
 ) -> AsyncIterator[bytes]:
     limits, box = service.limits, service.agent.skill_box
-    workspace = await box.workspace(await service.store.load(*key)) if box else None
+    workspace = managed(await box.workspace(await service.store.load(*key))) if box else None
 
     async def check(size: int) -> None:
         waiting = await Uploads(service.store, key).all()
         size += sum(upload.size for upload in waiting.values())
         limit = limits.workspace_bytes
-        if (await workspace._room(limit, adding=size) if workspace else limit - size) < 0:
+        if (await workspace.room(limit, adding=size) if workspace else limit - size) < 0:
             raise HTTPException(413, "This session's workspace is full.")
         most = _WAITING_BYTES_PER_UPLOAD_BYTE * limits.upload_bytes
         if size > most or len(waiting) >= _MAX_WAITING:

@@ -9,7 +9,7 @@ from anyio import to_thread
 
 from agentskills.errors import SessionBusyError, SessionNotFoundError, SessionStoreError
 from agentskills.sessions._entries import PENDING, SessionInfo, SessionKey
-from agentskills.sessions._sql.base import SQLSessionStore
+from agentskills.sessions._sql.base import SQLSessionStore, listing_tables
 from agentskills.sessions._sql.word_index import WordIndex
 from agentskills.sessions._store import SessionStore
 from agentskills.sessions._words import query_words, words_in
@@ -41,7 +41,7 @@ async def search(
     if not (words := query_words(query)):
         return SessionMatches([], True)
     deadline = time.monotonic() + seconds
-    if not (isinstance(store, SQLSessionStore) and (index := await store.word_index())):
+    if not ((tables := listing_tables(store)) and (index := await tables.word_index())):
         return await _scan(store, user_id, words, limit, after, deadline)
     is_complete = await _update(store, index, user_id, deadline)
     return SessionMatches(await index.find(user_id, words, limit, after), is_complete)
@@ -59,16 +59,16 @@ async def awaiting(store: SessionStore, user_id: str, ids: list[str]) -> set[str
 
 async def rename(store: SessionStore, key: SessionKey, title: str) -> None:
     """A blank title restores the default. Only a store in SQL can rename during a call."""
-    is_kept = False
-    if isinstance(store, SQLSessionStore) and title:
-        is_kept = await store.pin_title(key, title)
+    tables, is_kept = listing_tables(store), False
+    if tables and title:
+        is_kept = await tables.pin_title(key, title)
         if not is_kept:
             raise SessionNotFoundError(f"There is no session {key.id!r}.")
     # In the journal too, where other stores and earlier releases look for it.
     with suppress(*[SessionBusyError] * is_kept):
         async with store.open(*key) as session:
-            if isinstance(store, SQLSessionStore) and not title:
-                await store.pin_title(key, None)
+            if tables and not title:
+                await tables.pin_title(key, None)
             # Each change has the title written anew, so a second blank must be one too.
             session.plugin_state[TITLE_KEY] = title or (
                 None if session.plugin_state.get(TITLE_KEY) == "" else ""

@@ -15,7 +15,7 @@ from anyio import to_thread
 from agentskills._internal.concurrency import PerLoop, run_together
 from agentskills.bundle import AgentSkill, Diagnostic, SkillSummary
 from agentskills.errors import AgentSkillsError, RepositoryError
-from agentskills.registry._base import Release, VersionedRepository
+from agentskills.registry._base import Release, VersionedRepository, list_releases
 from agentskills.repositories import AgentSkillRepository
 from agentskills.skillbox._catalogue import render_entry
 from agentskills.skillbox._search.searcher import Searcher
@@ -260,7 +260,7 @@ class Library:
 
 async def _listing_of(repository: AgentSkillRepository) -> Sequence[SkillSummary | Release]:
     if isinstance(repository, VersionedRepository):
-        return await repository.list_releases()
+        return await list_releases(repository)
     return await repository.list_summaries()
 
 

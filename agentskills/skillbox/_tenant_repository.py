@@ -8,7 +8,7 @@ from anyio import to_thread
 
 from agentskills.bundle import AgentSkill, SkillSummary
 from agentskills.errors import RepositoryError
-from agentskills.registry._base import Release, VersionedRepository
+from agentskills.registry._base import Release, VersionedRepository, list_releases
 from agentskills.repositories import AgentSkillRepository, FileSystemSkillRepository
 from agentskills.skillbox._connections import Connections
 
@@ -71,9 +71,9 @@ class _TenantRegistry(TenantRepository, VersionedRepository):
         self.tenant = given.tenant
         self._registry = given
 
-    async def list_releases(self) -> list[Release]:
+    async def _list_releases(self) -> list[Release]:
         async with self._reading():
-            releases = await self._registry.list_releases()
+            releases = await list_releases(self._registry)
         self.diagnostics = self.given.diagnostics
         return releases
 

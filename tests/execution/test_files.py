@@ -11,7 +11,8 @@ import pytest
 
 from agentskills import Session
 from agentskills.errors import WorkspaceError
-from agentskills.execution import Workspace, _confined_files
+from agentskills.execution import _confined_files
+from agentskills.execution._workspace import SessionWorkspace
 from agentskills.sessions import MemorySessionStore
 from agentskills.testing import tool_call
 from tests.support.helpers import eventually, results
@@ -243,7 +244,7 @@ async def test_the_draft_of_a_killed_writer_is_swept_and_a_living_ones_is_not(tm
         "os.kill(os.getpid(), 9)"
     )
     await asyncio.to_thread(subprocess.run, [sys.executable, "-c", program, tmp_path])
-    workspace, may_end = Workspace(tmp_path), asyncio.Event()
+    workspace, may_end = SessionWorkspace(tmp_path), asyncio.Event()
     writing = asyncio.create_task(workspace.write("b", pieces()))
     await eventually(lambda: len(drafts()) == 2)
     assert await workspace.files() == [] and len(drafts()) == 1
@@ -262,7 +263,7 @@ async def test_among_many_files_changes_are_found_and_room_is_counted_when_due(d
     assert [await workspace.size(p) for p in ("a/1400", "a", "./a/1", "../x")] == [4, *[None] * 3]
 
     await desk.shell("mkdir a/deep; head -c 3M /dev/zero > a/deep/big")
-    assert await workspace._room(2**21) > 0
-    assert await workspace._room(2**23, adding=2**21) == 3 * 2**20 - 4
+    assert await workspace.room(2**21) > 0
+    assert await workspace.room(2**23, adding=2**21) == 3 * 2**20 - 4
     await workspace.write("upload", bytes(2**20))
-    assert await workspace._room(2**21) < 0 and await workspace._room(2**21) < 0
+    assert await workspace.room(2**21) < 0 and await workspace.room(2**21) < 0

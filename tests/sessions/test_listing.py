@@ -50,7 +50,7 @@ async def test_words_are_found_in_any_script_and_only_the_users_own(store):
 
 async def test_a_store_without_an_index_is_read_through():
     class Plain(MemorySessionStore):
-        async def word_index(self):
+        async def _word_index(self):
             return None
 
     await check_every_script(store := Plain())

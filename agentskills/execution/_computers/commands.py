@@ -17,7 +17,7 @@ from agentskills.execution._computers.pool import ComputerPool
 from agentskills.execution._computers.remote import RemoteComputer
 from agentskills.execution._outcome import KILLED, READER_GRACE_SECONDS, CommandOutcome
 from agentskills.execution._workbench import DISK_BYTES, Workbench
-from agentskills.execution._workspace import Workspace
+from agentskills.execution._workspace import Workspace, managed
 from agentskills.execution._workspaces import Workspaces
 from agentskills.execution.sandbox import CommandLimits, Sandbox
 from agentskills.execution.sandbox._launched import LaunchedSandbox
@@ -55,7 +55,7 @@ class SessionComputers:
                 try:
                     return await self._run(computer, job)
                 finally:
-                    workspace.has_background_writers = computer.has_processes
+                    managed(workspace).has_background_writers = computer.has_processes
         if not job.plan.is_privileged:
             async with self.remote(session, workspace) as computer:
                 return await self._run(computer, job)

@@ -20,7 +20,7 @@ from agentskills.execution._workbench import FROM_HOST, HOME, PYTHON, SESSION, S
 from agentskills.execution._workspace import Workspace
 from agentskills.execution._workspaces import Workspaces
 from agentskills.execution.sandbox import CommandLimits, Policy
-from agentskills.execution.sandbox._launched import LaunchedSandbox
+from agentskills.execution.sandbox._launched import LaunchedSandbox, start_guest
 from agentskills.sessions import Session
 
 
@@ -66,7 +66,7 @@ class LocalComputer(Computer):
         policy = await to_thread.run_sync(set_up)
         command = [sys.executable, *PYTHON_OPTIONS, SINGLE]
         metered = ["/tmp", HOME, PYTHON, *[WORKSPACE] * (plan.cwd == WORKSPACE)]
-        await self._connect(self._sandbox.start_guest(command, policy), session, metered)
+        await self._connect(start_guest(self._sandbox, command, policy), session, metered)
 
     async def prepare(self, session: Session) -> None:
         def is_intact() -> bool:

@@ -7,7 +7,7 @@ import os
 import socket
 import sys
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import ExitStack, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, suppress
 from functools import partial
 from io import FileIO
 from pathlib import Path
@@ -80,10 +80,7 @@ class LaunchedSandbox(Sandbox):
         return int(report)
 
     @asynccontextmanager
-    async def start_guest(
-        self, command: Sequence[str], policy: Policy
-    ) -> AsyncIterator["GuestStream"]:
-        """Runs `command` as process 1, with no time limit, for as long as the block lasts."""
+    async def _guest(self, command: Sequence[str], policy: Policy) -> AsyncIterator["GuestStream"]:
         job = _job(command, policy) | self._confinement_of_guest(command, policy)
         with ExitStack() as stack:
             (stream, far_stream), (errors, far_errors) = _socket_pair(stack), _socket_pair(stack)
@@ -149,6 +146,13 @@ class NoSandbox(LaunchedSandbox):
     """Runs commands with all the rights of this process. Only for scripts that you trust."""
 
     name = "none"
+
+
+def start_guest(
+    sandbox: LaunchedSandbox, command: Sequence[str], policy: Policy
+) -> AbstractAsyncContextManager[GuestStream]:
+    """Runs `command` as process 1, with no time limit, for as long as the block lasts."""
+    return sandbox._guest(command, policy)
 
 
 def mounts(policy: Policy) -> list[tuple[str, Path, bool]]:

@@ -12,7 +12,8 @@ from agentskills._internal.batching import Batcher
 from agentskills._internal.concurrency import PerLoop
 from agentskills.errors import SessionStoreError
 from agentskills.sessions._entries import JOURNAL, Entry, SessionInfo, SessionKey, checked_key
-from agentskills.sessions._sql.schema import LOGS, RECORDS, SESSIONS, TAG_PENDING
+from agentskills.sessions._sql.listing import ListingTables
+from agentskills.sessions._sql.schema import LOGS, RECORDS, SESSIONS
 from agentskills.sessions._sql.statements import (
     EXISTS,
     INFO,
@@ -81,7 +82,7 @@ class SQLSessionStore(SessionStore):
         return f"REPLACE INTO {table} ({key}, {columns}) {rows}"
 
     @abstractmethod
-    async def word_index(self) -> WordIndex | None:
+    async def _word_index(self) -> WordIndex | None:
         """None on a database that awaits its migration."""
 
     async def _require_logs(self) -> None:
@@ -208,14 +209,6 @@ class SQLSessionStore(SessionStore):
             found.update(n for (n,) in await self._query(" UNION ALL ".join(selections), *values))
         return [n in found for n in range(len(places))]
 
-    async def pin_title(self, key: SessionKey, title: str | None) -> bool:
-        """Set a title that no write replaces, or with None release it. False if there is none."""
-        change, values = "title = LTRIM(title)", []
-        if title is not None:
-            change, values = "title = ?, updated_at = NOW", [f" {json.dumps(title)}"]
-        sql = f"UPDATE {SESSIONS} SET {change} WHERE session_key = ? AND {EXISTS}"
-        return bool(await self._run(lambda db: db.execute(sql, *values, key.digest), "change", key))
-
     async def list_idle(self, seconds: float) -> list[SessionInfo]:
         await self._sweep()
         # With the rows of workers that died before a first write: claiming those clears them.
@@ -224,9 +217,7 @@ class SQLSessionStore(SessionStore):
 
     async def remove(self, key: SessionKey, fence: int) -> bool:
         sql = f"DELETE FROM {SESSIONS} WHERE {IS_MINE}"
-        return bool(
-            await self._run(lambda db: db.execute(sql, key.digest, str(fence)), "change", key)
-        )
+        return bool(await self._update(key, sql, key.digest, str(fence)))
 
     async def check_room(self) -> None:
         if not self._may_be_full:
@@ -242,9 +233,14 @@ class SQLSessionStore(SessionStore):
         await self._run(work, "add")
         self._may_be_full = False
 
-    async def index_pending(self) -> None:
-        """Have `list_pending` find the approvals that workers of release 0.1.0 have raised."""
-        await self._transact((TAG_PENDING,))
+    def _listing(self) -> ListingTables:
+        return ListingTables(self._word_index, self._update, self._update_all)
+
+    async def _update(self, key: SessionKey, sql: str, *values: object) -> int:
+        return await self._run(lambda db: db.execute(sql, *values), "change", key)
+
+    async def _update_all(self, sql: str) -> None:
+        await self._transact((sql,))
 
     async def _transact(
         self, *statements: Statement, key: SessionKey | None = None
@@ -350,6 +346,11 @@ class SQLSessionStore(SessionStore):
 
 def purpose_of(entries: Sequence[Entry]) -> Purpose:
     return "add" if any(entry.text for entry in entries) else "change"
+
+
+def listing_tables(store: SessionStore) -> ListingTables | None:
+    """None for a store that is not in SQL."""
+    return store._listing() if isinstance(store, SQLSessionStore) else None
 
 
 def _in_pieces(items: Sequence[T]) -> list[Sequence[T]]:

@@ -6,7 +6,7 @@ import logging
 import random
 import time
 from abc import abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -56,7 +56,7 @@ class ServerSessionStore(SQLSessionStore):
     async def _migrate(self, connection: Connection) -> None:
         """Add what is missing. Others may be doing the same, or have stopped half-way."""
 
-    async def word_index(self) -> WordIndex | None:
+    async def _word_index(self) -> WordIndex | None:
         if not self._is_migrated:
             self._has_tables = False  # To look again, since someone else may have migrated.
             await self.check()
@@ -87,9 +87,9 @@ class ServerSessionStore(SQLSessionStore):
             is_repeated = True
             await asyncio.sleep(random.uniform(0.1, 0.5))
 
-    async def index_pending(self) -> None:
-        """It reads every session's last record, so it has a migration's time."""
-        statement = self._translate(schema.TAG_PENDING)
+    async def _update_all(self, sql: str) -> None:
+        """The statement reads every session, so it has a migration's time limit."""
+        statement = self._translate(sql)
         await self._require_logs()
         try:
             await self._pool.run(lambda db: db.execute(statement), timeout=_MIGRATION_SECONDS)
@@ -118,7 +118,7 @@ class ServerSessionStore(SQLSessionStore):
         self, work: Work[T], purpose: Purpose, key: SessionKey | None = None, *, alone: bool = False
     ) -> T:
         async def translated(connection: Connection) -> T:
-            return await work(_Translating(connection, self))
+            return await work(_Translating(connection, self._translate))
 
         try:
             # At each claim on old tables, so that a migration by someone else is noticed.
@@ -189,9 +189,9 @@ class ServerSessionStore(SQLSessionStore):
 
 
 class _Translating:
-    def __init__(self, connection: Connection, store: ServerSessionStore) -> None:
+    def __init__(self, connection: Connection, translate: Callable[[str], str]) -> None:
         self._connection = connection
-        self._translate = store._translate
+        self._translate = translate
 
     async def query(self, sql: str, *values: object) -> Sequence[Any]:
         return await self._connection.query(self._translate(sql), *values)

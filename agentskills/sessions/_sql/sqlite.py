@@ -58,7 +58,7 @@ class SQLiteSessionStore(SQLSessionStore):
         self._is_summoned = False  # Whether the thread is yet to look at the queue.
         self._database: sqlite3.Connection | None = None
 
-    async def word_index(self) -> WordIndex:
+    async def _word_index(self) -> WordIndex:
         """Its tables are made at the first search, so that nothing else needs FTS5."""
         if not await self._query("SELECT 1 FROM sqlite_master WHERE name = ?", _FTS):
             await self._transact(*((sql,) for sql in _WORD_INDEX))
