@@ -197,7 +197,7 @@ async def test_a_locked_folder_is_counted_and_stays_locked(computer):
 
 async def test_a_computer_that_is_lost_under_a_command_is_replaced(computer):
     desk = computer()
-    outcome = await desk.shell("echo kept > file; renice -n 5 -p 1; sleep 60")
+    outcome = await desk.shell("echo kept > file; renice -n 19 -p 1; sleep 60")
     assert outcome.is_error and "lost while this command ran" in outcome.text
     outcome = await desk.shell("cat file")
     assert outcome.out == "kept" and "restarted" in outcome.text
