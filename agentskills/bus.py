@@ -12,7 +12,7 @@ from types import CoroutineType
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from agentskills.errors import AgentSkillsError, ConfigurationError, HookError
-from agentskills.events import ErrorEvent, Event, ReasoningChunkEvent
+from agentskills.events import DecisionEvent, ErrorEvent, Event, ReasoningChunkEvent, UsageEvent
 
 if TYPE_CHECKING:
     from agentskills.sessions import Session
@@ -23,6 +23,9 @@ __all__ = ["EventBus", "Plugin", "Priority"]
 _logger = logging.getLogger("agentskills")
 _E = TypeVar("_E", bound=Event)
 _H = TypeVar("_H", bound=Callable[[Any], object])
+# Only hooks that name these classes get them. Streams and hooks for `Event` that were written
+# against release 0.1.0 may handle every event of that release, and no other.
+_OPT_IN = frozenset({DecisionEvent, UsageEvent})
 
 
 class Priority(IntEnum):
@@ -68,7 +71,9 @@ class _Routes(dict[type[Event], tuple[_Subscription, ...]]):
         self._subscriptions = subscriptions
 
     def __missing__(self, event_type: type[Event]) -> tuple[_Subscription, ...]:
-        matching = (s for s in self._subscriptions if issubclass(event_type, s.event_type))
+        matching = [s for s in self._subscriptions if issubclass(event_type, s.event_type)]
+        if event_type in _OPT_IN:
+            matching = [s for s in matching if s.event_type is event_type]
         route = self[event_type] = tuple(sorted(matching, key=lambda s: s.priority))
         return route
 
@@ -95,7 +100,8 @@ class EventBus:
         """Call `handler` for each event of this class or a subclass; returns how to unsubscribe.
 
         Args:
-            event_type: `Event` or a subclass.
+            event_type: `Event` or a subclass. A hook for `Event` gets no `UsageEvent` and no
+                `DecisionEvent`.
             handler: Sync or async. A sync one runs on the event loop, so it must not block.
             priority: Any number; see `Priority`. Equal ones run in the order of subscription.
             observer: Log the handler's exceptions instead of failing the call.
@@ -130,7 +136,8 @@ class EventBus:
 
     def has_listeners(self, event_type: type[Event], session: Session) -> bool:
         """Whether publishing such an event would reach anyone."""
-        return session in self._streams or bool(self._routes[event_type])
+        is_streamed = session in self._streams and event_type not in _OPT_IN
+        return is_streamed or bool(self._routes[event_type])
 
     def _set_stream(
         self, session: Session, stream: Callable[[Event], Awaitable[object] | None] | None
@@ -187,7 +194,7 @@ class EventBus:
             except Exception as error:
                 _handle_failure(subscription, event, error)
         stream = self._streams and self._streams.get(event.session)
-        if stream and (back_pressure := stream(event)):
+        if stream and type(event) not in _OPT_IN and (back_pressure := stream(event)):
             await back_pressure
         return event
 

@@ -17,7 +17,6 @@ from agentskills.events import (
     PreReasoningEvent,
     ReasoningChunkEvent,
     SubAgentEvent,
-    UsageEvent,
 )
 from agentskills.sessions import Session
 
@@ -25,7 +24,7 @@ _Running: TypeAlias = Coroutine[Any, Any, Reply[Any]]
 _MAX_BUFFERED = 256
 # The call does not wait for the reader at these events. A reader who left then would lose a result
 # that already exists.
-_NEVER_WAITED_ON = (PostActingEvent, PostCallEvent, ErrorEvent, UsageEvent)
+_NEVER_WAITED_ON = (PostActingEvent, PostCallEvent, ErrorEvent)
 
 
 class EventStream(Generic[Output]):

@@ -5,7 +5,8 @@ import pytest
 
 from agentskills import Session, ToolContext
 from agentskills.errors import ConfigurationError, ModelError
-from agentskills.events import ErrorEvent, Event, ReasoningChunkEvent
+from agentskills.events import DecisionEvent, ErrorEvent, Event, ReasoningChunkEvent, UsageEvent
+from agentskills.hooks import ApprovalHook
 from agentskills.messages import ThinkingBlock
 from agentskills.testing import tool_call
 from tests.support.helpers import agent_with
@@ -28,9 +29,9 @@ async def test_the_stream_yields_the_very_events_of_the_bus():
         streamed = [event async for event in events]
 
     assert [type(event).__name__.removesuffix("Event") for event in streamed] == [
-        *("PreCall", "PreReasoning", "Usage", "PostReasoning"),
+        *("PreCall", "PreReasoning", "PostReasoning"),
         *("PreActing", "Progress", "ActingChunk", "PostActing"),
-        *("PreReasoning", *["ReasoningChunk"] * 3, "Usage", "PostReasoning", "PostCall"),
+        *("PreReasoning", *["ReasoningChunk"] * 3, "PostReasoning", "PostCall"),
     ]
     assert all(a is b and a.session is session for a, b in zip(streamed, on_bus, strict=True))
     chunks = [(e.thinking, e.text) for e in streamed if isinstance(e, ReasoningChunkEvent)]
@@ -91,3 +92,18 @@ async def test_a_reader_can_publish_events_of_its_own():
             if isinstance(event, ReasoningChunkEvent):
                 await agent.bus.publish(Progress(event.session, 1))
     assert events.reply.stop_reason == "completed"
+
+
+async def test_usage_and_decisions_reach_only_the_hooks_that_name_them():
+    def pay():
+        return "Paid."
+
+    approval = ApprovalHook([pay], callback=lambda _: True)
+    agent, named, others = agent_with([tool_call("pay"), "Done."], [pay], hooks=[approval]), [], []
+    agent.bus.subscribe(UsageEvent, named.append)
+    agent.bus.subscribe(DecisionEvent, named.append)
+    agent.bus.subscribe(Event, others.append)
+    async with agent.stream("go") as events:
+        streamed = [event async for event in events]
+    assert list(map(type, named)) == [UsageEvent, DecisionEvent, UsageEvent]
+    assert streamed == others and not set(named) & set(streamed)
