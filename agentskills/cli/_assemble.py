@@ -67,7 +67,7 @@ def build_agent(
         embedder=embedder(options.embedder),
         catalogue_budget=catalogue_budget(options, model),
         manual_skills=options.manual_skills or not approvals,
-        run_commands=options.workbench,
+        run_commands=options.run_commands,
     )
     load_tools(box, options.tools)
     plugins = [*load_hooks(options.hooks), *filter(None, [approvals]), *hooks]

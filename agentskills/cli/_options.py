@@ -123,6 +123,14 @@ ManualSkills = Annotated[
         "In run and chat you always can.",
     ),
 ]
+RunCommands = Annotated[
+    bool,
+    Option(
+        "--run-commands",
+        envvar="AGENTSKILLS_RUN_COMMANDS",
+        help="When a skill is loaded, run each !`command` in its instructions, in the sandbox.",
+    ),
+]
 CommandTimeout = Annotated[
     int | None,
     Option(
@@ -226,6 +234,7 @@ class AgentOptions:
     ask: Ask = None
     delegate: Delegate = None
     manual_skills: ManualSkills = False
+    run_commands: RunCommands = False
     command_timeout: CommandTimeout = None
     command_memory: CommandMemory = None
     allow_read: AllowRead = None

@@ -81,11 +81,11 @@ def test_a_slash_invokes_a_skill_with_its_arguments(cli, provider, model):
     assert "Greet Ada and Bo warmly." in invoked and "warmly" not in other
 
 
-def test_only_the_workbench_runs_the_commands_in_a_skill(cli, provider, model):
+def test_the_commands_in_a_skill_run_only_when_asked_for(cli, provider, model):
     write_skill(Path(".agents/skills/sum"), body="It is !`python -c 'print(6 * 7)'`.")
     provider.play(says("."), says("."))
-    cli("run", "/sum", *model)
-    assert "  | 42\n" in cli("run", "/sum", "--workbench", *model).stderr
+    cli("run", "/sum", "--workbench", *model)
+    assert "  | 42\n" in cli("run", "/sum", "--workbench", "--run-commands", *model).stderr
     assert ["It is 42." in str(request) for request in provider.requests] == [False, True]
 
 
