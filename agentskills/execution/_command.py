@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from agentskills.errors import ToolError
 from agentskills.execution._start.paths import BASE_DIR, SkillPaths, is_interpreter, script_position
@@ -17,6 +18,11 @@ _BEFORE_A_PROGRAM = re.compile(
 )
 _PATTERN = re.compile(r"[*?\[{]")
 _FUNCTION_NAME = re.compile(r"[\w./{}+@-]+")
+# Other values can make Python load code: `-X pycache_prefix=DIR`, or `-W ignore::module.Category`.
+_HARMLESS_VALUES = {
+    "-X": re.compile(r"(utf8|dev|faulthandler|importtime|tracemalloc)(=\d+)?"),
+    "-W": re.compile(r"[^:]*(:[^:]*(:[^:.]*(:.*)?)?)?"),
+}
 
 
 @dataclass(slots=True)
@@ -47,7 +53,11 @@ class Command:
 
 @dataclass(frozen=True, slots=True)
 class Script:
-    """A skill's file that a command runs. It `is_certain` if no pattern can change which runs."""
+    """A skill's file that a command runs.
+
+    Attributes:
+        is_certain: No pattern, variable or option in the command can make other code run.
+    """
 
     skill: str
     path: str
@@ -88,7 +98,12 @@ def scripts_in(command: Command, paths: SkillPaths) -> list[Script]:
         words = list(map(_spelling, tokens))
         position = script_position(words)
         if position is not None and (found := paths.script(words, position)):
-            scripts.append(Script(*found, _is_plain(tokens[: position + 1])))
+            is_certain = (
+                _is_plain(tokens[: position + 1])
+                and _has_harmless_options(words[:position])
+                and not _misleads(tokens[0], *found)
+            )
+            scripts.append(Script(*found, is_certain))
     return scripts
 
 
@@ -113,8 +128,26 @@ def _spelling(token: Token) -> str:
 
 
 def _is_plain(tokens: Sequence[Token]) -> bool:
-    """Whether each stays one word."""
+    """Whether bash keeps each token one word."""
     *before, script = tokens
     bare = [token.bare for token in before]
     bare.append(_FOLDER_VARIABLE.sub("", script.bare).replace(BASE_DIR, ""))
     return not any(map(_PATTERN.search, bare)) and not any("$" in token.raw for token in before)
+
+
+def _has_harmless_options(words: Sequence[str]) -> bool:
+    return all(
+        _HARMLESS_VALUES[option].fullmatch(value)
+        for option, value in pairwise(words)
+        if option in _HARMLESS_VALUES
+    )
+
+
+def _misleads(program: Token, skill: str, path: str) -> bool:
+    """Whether a variable in the program's name may lead elsewhere than to this file.
+
+    Bash starts such a program itself, so nothing resolves the name as `SkillPaths` does.
+    """
+    exact = f"{BASE_DIR}/{path}", f"/skills/{skill}/{path}"
+    is_exact = _FOLDER_VARIABLE.match(program.text) and _spelling(program) in exact
+    return "$" in program.exposed and not is_exact

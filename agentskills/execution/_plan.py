@@ -80,7 +80,9 @@ class Plan:
 
         # Only a lone script gets its skill's grants: a shell could pass them to any other program.
         is_lone = bool(found) and command.is_one_program and found[0].is_certain
-        keys = self.scripts[0][0].keys if is_lone and self._starts_through_links() else ()
+        self._is_direct = is_lone and "$" in command.programs[0][0].exposed  # As in $SKILL_DIR/x.
+        is_resolved = is_lone and (self._is_direct or self._starts_through_links())
+        keys = self.scripts[0][0].keys if is_resolved else ()
         for grant in setup.grants:
             grant.resolve()
         self.grants = [g for g in setup.grants if g.skill is None or g.skill in keys]
@@ -136,7 +138,10 @@ class Plan:
         if self.is_privileged:
             owner, script = self.scripts[0]
             path = Path(self._skill_folder(owner), script)
-            env[start.GRANTED_SCRIPT], env["PYTHONSAFEPATH"] = str(path), "1"
+            if not self._is_direct:
+                env[start.GRANTED_SCRIPT] = str(path)
+            # No code may come from the workspace or from another skill.
+            env[start.IMPORT_ROOTS], env["PYTHONSAFEPATH"], env[start.HAS_GRANTS] = "", "1", "1"
             env["PYTHONPATH"] += f"{os.pathsep}{path.parent}"
             env.pop("NODE_PATH", None)
         env |= provisions.mirror.env
@@ -202,8 +207,7 @@ class Plan:
         if "/" not in program.text:
             linked = _ON_ANY_COMPUTER if self._setup.is_remote else self._links.programs
             return program.text in linked
-        is_the_script = not is_interpreter(program.text)
-        return is_the_script and (program.text in self._functions or "$" in program.exposed)
+        return not is_interpreter(program.text) and program.text in self._functions
 
     def _skill_folder(self, skill: StagedSkill) -> str:
         is_moved = self._setup.workbench
@@ -217,6 +221,8 @@ class Plan:
             return {}
         folders = {name: self._skill_folder(skill) for name, skill in self._skills.items()}
         owner = self.scripts[0][0].folder_name if self.scripts else next(iter(folders))
+        if self.is_privileged:  # What the script starts is looked for in its own skill first.
+            folders = {owner: folders[owner], **folders}
         roots = [path for folder in folders.values() for path in (folder, f"{folder}/scripts")]
         return {
             "SKILL_DIR": folders[owner],

@@ -10,6 +10,7 @@ LOADED_SKILLS = "SANDBOX_LOADED"  # Lines: a name, its folder, the next name, an
 IMPORT_ROOTS = "SANDBOX_IMPORTS"  # Read by sitecustomize.
 WORKSPACE = "SANDBOX_WORKSPACE"
 GRANTED_SCRIPT = "SANDBOX_GRANTED"  # The script that the command's rights were given for.
+HAS_GRANTS = "SANDBOX_HAS_GRANTS"  # Read by sitecustomize.
 PIP = ("pip", "pip3")
 BROWSERS = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
 _INTERPRETERS = {".py": "python", ".js": "node", ".mjs": "node", ".cjs": "node", ".sh": "bash"}

@@ -61,13 +61,15 @@ class SkillPaths:
 
     def script(self, words: list[str], position: int) -> tuple[str, str] | None:
         word = words[position]
-        if position > 1 and words[position - 1] == "-m":
+        if is_module := position > 1 and words[position - 1] == "-m":
             stem = word.replace(".", "/")
             spellings = [f"{stem}.py", f"{stem}/__main__.py"]
         else:
             spellings = [word] if self.is_here(word) else [word, f"scripts/{word}"]
         for path in spellings:
             found = self.find(path)
+            if is_module and found and found[1] != path:
+                continue  # For `a.skills.pdf.x`, Python would import `a` from wherever it is.
             if found and os.path.isfile(file := self.absolute(*found)):
                 # In the workspace the skills come first, so no file there can pose as their script.
                 # After a `cd`, or by its whole path, a file that exists is the one that is meant.

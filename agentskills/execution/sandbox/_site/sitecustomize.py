@@ -1,7 +1,9 @@
 """Python imports this file as a script starts.
 
-It lets the model's own scripts import the loaded skills' modules, and makes aiohttp use the proxy.
-And it lets `multiprocessing` work where the sandbox has no unix sockets, or no /dev/shm of its
+It lets the model's own scripts import the loaded skills' modules, keeps the workspace's modules
+from a script with grants, and makes aiohttp use the proxy.
+
+It also lets `multiprocessing` work where the sandbox has no unix sockets, or no /dev/shm of its
 own: the host's holds other programs' memory, so semaphores and shared arrays live in the temporary
 folder instead.
 """
@@ -110,6 +112,29 @@ class _AiohttpProxy:
             spec.loader = Loader(name, spec.loader.path)
         return spec
 
+
+class _SafePath:
+    """An import hook that does what PYTHONSAFEPATH does from Python 3.11 on.
+
+    For `-c`, `-m` and standard input, Python puts the working folder first on `sys.path`. It does
+    so only after this file has run.
+    """
+
+    first, is_waiting = sys.path[0], True
+
+    @classmethod
+    def find_spec(cls, *_: object) -> None:
+        if cls.is_waiting and sys.path[0] != cls.first:
+            cls.is_waiting = False
+            del sys.path[0]
+
+
+if (
+    "SANDBOX_HAS_GRANTS" in os.environ
+    and not getattr(sys.flags, "safe_path", False)
+    and getattr(sys, "argv", ["a script"])[0] in ("-c", "-m", "-", "")
+):
+    sys.meta_path.insert(0, _SafePath)  # type: ignore[arg-type]
 
 if "SANDBOX_PROXY" in os.environ:
     sys.meta_path.insert(0, _AiohttpProxy)  # type: ignore[arg-type]
