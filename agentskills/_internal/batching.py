@@ -1,4 +1,4 @@
-"""Many callers' questions as one, so that their cost does not grow with their number."""
+"""Batches: a long list in slices, and many callers' questions as one request."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -9,6 +9,16 @@ from agentskills._internal.concurrency import cancel_and_join
 
 Q = TypeVar("Q")
 A = TypeVar("A")
+
+
+def batched(items: Sequence[A], size: int) -> list[Sequence[A]]:
+    """Slices of at most `size` items. `itertools.batched` needs Python 3.12."""
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def marks(values: Sequence[object]) -> str:
+    """An SQL placeholder for each value, as in `IN (?, ?)`."""
+    return ", ".join("?" * len(values))
 
 
 @dataclass(slots=True)

@@ -292,8 +292,3 @@ class Pool(ABC):
             for connection in pool.idle:
                 connection.abort()
             await asyncio.sleep(0)  # Sockets close on the next turn of the loop.
-
-
-def marks(values: Sequence[object]) -> str:
-    """A placeholder for each value, as in `IN (?, ?)`."""
-    return ", ".join("?" * len(values))

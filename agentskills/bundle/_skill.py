@@ -266,3 +266,10 @@ class SkillBuilder:
 def files_of(skill: AgentSkill) -> dict[str, bytes]:
     """The content of the skill's folder by path, SKILL.md included."""
     return {SKILL_FILE: skill.to_markdown().encode(), **skill.resources}
+
+
+def skill_from_files(files: Mapping[str, bytes]) -> AgentSkill:
+    """Goes through a ZIP, so that the same rules find the skill and skip clutter. This blocks."""
+    from agentskills.bundle import _zip
+
+    return AgentSkill.from_zip(_zip.pack(".", files))

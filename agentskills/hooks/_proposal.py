@@ -7,6 +7,7 @@ from anyio import to_thread
 
 from agentskills.bundle import AgentSkill
 from agentskills.bundle._paths import SKILL_FILE, is_clutter, is_skill_file
+from agentskills.bundle._skill import skill_from_files
 from agentskills.bus import EventBus, Priority
 from agentskills.errors import (
     ConfigurationError,
@@ -19,7 +20,6 @@ from agentskills.errors import (
 from agentskills.events import PreReasoningEvent
 from agentskills.messages import ToolResult
 from agentskills.registry._base import VersionedRepository
-from agentskills.registry._files import skill_from_files
 from agentskills.sessions import Session
 from agentskills.skillbox._versions import SessionVersions, proposer
 from agentskills.tools import Tool, ToolContext

@@ -10,7 +10,7 @@ from typing import Any
 
 from anyio import to_thread
 
-from agentskills._internal.sql_pool import marks
+from agentskills._internal.batching import batched, marks
 from agentskills.bundle import AgentSkill
 from agentskills.errors import RepositoryError
 from agentskills.registry._database import Transaction
@@ -44,8 +44,7 @@ async def store_contents(db: Transaction, contents: dict[str, bytes]) -> None:
     known = {hash for (hash,) in await _select(db, "hash", list(contents))}
     for hash in sorted(contents.keys() - known):  # In one order, so that writers cannot deadlock.
         text = await to_thread.run_sync(_encode, contents[hash])
-        for part, start in enumerate(range(0, len(text), _PART_CHARS)):
-            content = text[start : start + _PART_CHARS]
+        for part, content in enumerate(batched(text, _PART_CHARS)):
             await db.insert("contents", hash=hash, part=part, content=content)
 
 
@@ -56,8 +55,7 @@ async def load_contents(db: Transaction, hashes: Sequence[str]) -> dict[str, byt
 
 async def _select(db: Transaction, columns: str, hashes: list[str]) -> list[Any]:
     rows: list[Any] = []
-    for start in range(0, len(hashes), _HASHES_AT_ONCE):
-        some = hashes[start : start + _HASHES_AT_ONCE]
+    for some in batched(hashes, _HASHES_AT_ONCE):
         sql = f"SELECT {columns} FROM {{contents}} WHERE hash IN ({marks(some)})"
         rows += await db.query(sql, *some)
     return rows

@@ -9,9 +9,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
+from agentskills._internal.batching import marks
 from agentskills._internal.concurrency import PerLoop
 from agentskills._internal.postgres_pool import take_turn
-from agentskills._internal.sql_pool import Connection, DatabaseError, Pool, marks
+from agentskills._internal.sql_pool import Connection, DatabaseError, Pool
 from agentskills._internal.sqlite_pool import SQLitePool
 from agentskills.errors import ConfigurationError, ReadOnlyRepositoryError, RepositoryError
 from agentskills.registry._schema import TABLES

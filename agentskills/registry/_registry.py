@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, Literal, Self
 
-from agentskills._internal.sql_pool import marks
+from agentskills._internal.batching import marks
 from agentskills.bundle import AgentSkill, SkillSummary
 from agentskills.errors import (
     ConfigurationError,
@@ -206,7 +206,7 @@ class SkillRegistry(VersionedRepository):
     async def versions(self, name: str | None = None) -> list[SkillVersion]:
         """A skill's versions, oldest first. Without a name: all live, draft and newest ones."""
         if name is None:
-            await self._store.releases()  # Takes in what is new in Java's tables.
+            await self._store.sync(None)
             which = "s.owner_key = ? AND (v.state IN ('live', 'draft') OR v.number = s.latest)"
             sql, owner = f"{_VERSIONS} WHERE {which}", self._store.owner_key
             rows = await self._database.read(lambda db: db.query(sql, owner))
@@ -289,7 +289,7 @@ class SkillRegistry(VersionedRepository):
         split = sorted({by} if isinstance(by, str) else set(by))
         if not set(split) <= {"tenant", "day"} or not (days is None or days >= 1):
             raise ConfigurationError('by takes "tenant" and "day", and days is at least 1.')
-        await self.versions(name)  # Takes in what is new in Java's tables.
+        await self._store.sync(name)
         return await self._database.read(
             lambda db: _usage.read_usage(db, self.tenant, name, split, days)
         )

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from anyio import to_thread
 
-from agentskills._internal.sql_pool import marks
+from agentskills._internal.batching import batched, marks
 from agentskills.bundle import AgentSkill, Diagnostic, SkillSummary
 from agentskills.errors import InvalidSkillError
 from agentskills.registry._base import Release, VersionKey
@@ -79,6 +79,11 @@ class VersionStore:
             await self.change([name], _nothing)
         return (await self.database.read(self._list))[0] if changed else releases
 
+    async def sync(self, name: str | None) -> None:
+        """Take in what is new in Java's tables, for one skill or for all."""
+        if self._java:
+            await (self.releases() if name is None else self.read(name, _nothing))
+
     async def _prepare(self) -> None:
         if self._java:
             await self._java.prepare()
@@ -106,8 +111,7 @@ class VersionStore:
         self, db: Transaction, wanted: list[tuple[str, int]]
     ) -> dict[tuple[str, int], SkillSummary]:
         summaries: dict[tuple[str, int], SkillSummary] = {}
-        for start in range(0, len(wanted), _SKILLS_AT_ONCE):
-            keys = [key for key, _ in wanted[start : start + _SKILLS_AT_ONCE]]
+        for keys in batched([key for key, _ in wanted], _SKILLS_AT_ONCE):
             rows = await db.query(
                 "SELECT s.skill_key, v.number, s.source, v.digest, v.metadata FROM {skills} s "
                 "JOIN {versions} v ON v.skill_key = s.skill_key "
@@ -161,7 +165,7 @@ class VersionStore:
             history.mirrored = await self._java_revision(history)
 
 
-async def _nothing(histories: list[SkillHistory]) -> None:
+async def _nothing(histories: object) -> None:
     pass
 
 

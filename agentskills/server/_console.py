@@ -16,9 +16,8 @@ from agentskills import errors
 from agentskills.bundle import AgentSkill
 from agentskills.bundle._limits import MAX_FILES
 from agentskills.bundle._paths import is_skill_file
-from agentskills.bundle._skill import files_of
+from agentskills.bundle._skill import files_of, skill_from_files
 from agentskills.registry._base import split_version
-from agentskills.registry._files import skill_from_files
 from agentskills.registry._review import compare, is_script, readable
 from agentskills.server._managers import managed_by
 from agentskills.server._resources import json_response

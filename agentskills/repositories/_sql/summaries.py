@@ -8,6 +8,7 @@ from typing import Any
 
 from anyio import to_thread
 
+from agentskills._internal.batching import batched
 from agentskills._internal.sql_pool import Connection
 from agentskills.bundle import Diagnostic, SkillSummary
 from agentskills.errors import InvalidSkillError
@@ -40,10 +41,8 @@ class SummaryReader:
             id: old for id, old in self._known.items() if old.stamp and old.stamp == stamps.get(id)
         }
         changed = [id for id in stamps if id not in known]
-        for start in range(0, len(changed), _BATCH):
-            skills, files = await self._hashed(
-                connection, changed[start : start + _BATCH], metadata
-            )
+        for ids in batched(changed, _BATCH):
+            skills, files = await self._hashed(connection, ids, metadata)
             for id, outcome in (await to_thread.run_sync(self._summarise, skills, files)).items():
                 known[id] = _Known(stamps[id], outcome)
         self._known = known

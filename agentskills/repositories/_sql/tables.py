@@ -10,7 +10,8 @@ from typing import Any, Self
 from anyio import to_thread
 
 from agentskills._internal.address import Address
-from agentskills._internal.sql_pool import Connection, Pool, marks
+from agentskills._internal.batching import marks
+from agentskills._internal.sql_pool import Connection, Pool
 from agentskills.bundle import AgentSkill, Diagnostic, SkillSummary
 from agentskills.bundle._diagnostic import reading
 from agentskills.bundle._limits import check_markdown_size, check_size

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 
-from agentskills._internal.batching import Batcher
+from agentskills._internal.batching import Batcher, batched, marks
 from agentskills._internal.concurrency import PerLoop
 from agentskills.errors import SessionStoreError
 from agentskills.sessions._entries import JOURNAL, Entry, SessionInfo, SessionKey, checked_key
@@ -21,7 +21,6 @@ from agentskills.sessions._sql.statements import (
     IS_MINE,
     Statement,
     activity,
-    marks,
     new_row,
     rows_of,
     taken,
@@ -190,7 +189,7 @@ class SQLSessionStore(SessionStore):
 
     async def find_claimed(self, keys: Sequence[SessionKey]) -> set[SessionKey]:
         digests, found = {key.digest: key for key in keys}, set()
-        for some in _in_pieces(list(digests)):
+        for some in batched(list(digests), _ROWS_AT_ONCE):
             sql = f"SELECT session_key FROM {SESSIONS} WHERE session_key IN ({marks(some)})"
             rows = await self._query(f"{sql} AND claimed_until >= NOW", *some)
             found |= {digests[digest] for (digest,) in rows}
@@ -199,7 +198,7 @@ class SQLSessionStore(SessionStore):
     async def has_entries(self, places: Sequence[Place]) -> list[bool]:
         await self._require_logs()
         found: set[int] = set()
-        for some in _in_pieces(range(len(places))):
+        for some in batched(range(len(places)), _ROWS_AT_ONCE):
             selections, values = [], list[object]()
             for n in some:
                 key, log, position = places[n]
@@ -302,7 +301,8 @@ class SQLSessionStore(SessionStore):
     async def _renew_all(self, renewals: list[Renewal]) -> list[bool]:
         renewed: set[Renewal] = set()
         for seconds in {renewal.seconds for renewal in renewals}:
-            for some in _in_pieces([each for each in renewals if each.seconds == seconds]):
+            alike = [each for each in renewals if each.seconds == seconds]
+            for some in batched(alike, _ROWS_AT_ONCE):
                 claims = await self._renew_unlocked({each[:2] for each in some}, seconds)
                 renewed.update(Renewal(digest, fence, seconds) for digest, fence in claims)
         return [renewal in renewed for renewal in renewals]
@@ -351,10 +351,6 @@ def purpose_of(entries: Sequence[Entry]) -> Purpose:
 def listing_tables(store: SessionStore) -> ListingTables | None:
     """None for a store that is not in SQL."""
     return store._listing() if isinstance(store, SQLSessionStore) else None
-
-
-def _in_pieces(items: Sequence[T]) -> list[Sequence[T]]:
-    return [items[start : start + _ROWS_AT_ONCE] for start in range(0, len(items), _ROWS_AT_ONCE)]
 
 
 def _fence_in(claim: str | None) -> int:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+from agentskills._internal.batching import marks
 from agentskills.sessions._entries import JOURNAL, Entry, SessionInfo, SessionKey, checked_key
 from agentskills.sessions._sql.schema import LOGS, RECORDS, SESSIONS
 
@@ -52,10 +53,6 @@ def names_of(key: SessionKey) -> tuple[str, ...]:
 
 def new_row(key: SessionKey, claim: str = "", until: float = 0) -> Statement:
     return f"INSERT INTO {SESSIONS} VALUES (?, ?, ?, ?, '', 0, ?, ?)", *names_of(key), claim, until
-
-
-def marks(values: Sequence[object]) -> str:
-    return ", ".join("?" * len(values))
 
 
 def user_key(user_id: str | None) -> str:

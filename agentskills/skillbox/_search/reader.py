@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 
 from anyio import to_thread
 
+from agentskills._internal.batching import batched
 from agentskills._internal.concurrency import PerLoop, cancel_and_join
 from agentskills.bundle import AgentSkill
 from agentskills.repositories import AgentSkillRepository
@@ -110,7 +111,7 @@ class BodyReader:
             _logger.warning("%d skills are searched without their bodies for now.", missing)
         reading.retry_at = time.monotonic() + _RETRY_SECONDS if missing else math.inf
 
-    def _batches(self, entries: Sequence[SkillEntry]) -> list[list[SkillEntry]]:
+    def _batches(self, entries: Sequence[SkillEntry]) -> list[Sequence[SkillEntry]]:
         """Of the unread ones, each from one repository or from none."""
 
         def repository_of(entry: SkillEntry) -> int:
@@ -118,9 +119,9 @@ class BodyReader:
 
         unread = sorted((each for each in entries if each not in self._digests), key=repository_of)
         groups = [list(group) for _, group in groupby(unread, repository_of)]
-        return [group[at : at + _BATCH] for group in groups for at in range(0, len(group), _BATCH)]
+        return [batch for group in groups for batch in batched(group, _BATCH)]
 
-    async def _digest(self, batch: list[SkillEntry], among: int) -> bool:
+    async def _digest(self, batch: Sequence[SkillEntry], among: int) -> bool:
         """Returns whether its repository is worth asking again."""
         from agentskills.skillbox._search.bodies import digests  # Building the index imported it.
 
@@ -143,7 +144,7 @@ class BodyReader:
         return found.count(None)
 
 
-async def _bodies_of(batch: list[SkillEntry]) -> dict[str, str]:
+async def _bodies_of(batch: Sequence[SkillEntry]) -> dict[str, str]:
     if not isinstance(origin := batch[0].origin, AgentSkillRepository):
         skills = [entry.origin for entry in batch if isinstance(entry.origin, AgentSkill)]
         return {skill.name: skill.skill_content for skill in skills}

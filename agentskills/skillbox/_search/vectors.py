@@ -9,6 +9,7 @@ from contextlib import closing, contextmanager
 
 from anyio import to_thread
 
+from agentskills._internal.batching import batched
 from agentskills._internal.cache_folder import cache_folder
 from agentskills.errors import ModelError
 from agentskills.models import Embedder
@@ -25,8 +26,7 @@ class VectorCache:
     async def vectors_of(self, texts: Sequence[str]) -> list[bytes]:
         known = self._known = await to_thread.run_sync(self._recall, texts)
         missing = list(dict.fromkeys(text for text in texts if text not in known))
-        for start in range(0, len(missing), _BATCH):
-            batch = missing[start : start + _BATCH]
+        for batch in batched(missing, _BATCH):
             vectors = await self._embedder.embed(batch)
             if len(vectors) != len(batch):
                 raise ModelError(f"{len(batch)} texts got {len(vectors)} embeddings.")

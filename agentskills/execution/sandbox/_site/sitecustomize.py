@@ -134,7 +134,7 @@ if (
     and not getattr(sys.flags, "safe_path", False)
     and getattr(sys, "argv", ["a script"])[0] in ("-c", "-m", "-", "")
 ):
-    sys.meta_path.insert(0, _SafePath)  # type: ignore[arg-type]
+    sys.meta_path.insert(0, _SafePath)
 
 if "SANDBOX_PROXY" in os.environ:
     sys.meta_path.insert(0, _AiohttpProxy)  # type: ignore[arg-type]
