@@ -73,6 +73,11 @@ def test_a_pods_status_names_the_cause(status, failure):
         {"start_seconds": 0},
         {"pod": "gvisor"},
         {"pod": {"metadata": {"name": "one"}}},
+        {"pod": yaml.safe_load("metadata:")},
+        {"pod": yaml.safe_load("spec:")},
+        # Each of these would take the pod out of the NetworkPolicy.
+        {"pod": yaml.safe_load("metadata:\n  labels:")},
+        {"pod": {"metadata": {"labels": {"agentskills/role": "support"}}}},
     ],
 )
 def test_bad_arguments_are_refused(settings):

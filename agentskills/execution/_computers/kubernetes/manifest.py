@@ -66,11 +66,20 @@ def as_manifest(pod: Mapping[str, Any]) -> Json:
     if not isinstance(pod, Mapping):
         raise ConfigurationError('pod must be a dict, such as {"runtimeClassName": "gvisor"}.')
     outer = {key: pod[key] for key in ("apiVersion", "kind", "metadata", "spec") if key in pod}
-    if "name" in outer.get("metadata", {}):
+    metadata = _section(pod, "metadata")
+    if "name" in metadata:
         raise ConfigurationError("pod cannot set metadata.name, since there are many pods.")
-    return outer | {
-        "spec": {key: pod[key] for key in pod if key not in outer} | pod.get("spec", {})
-    }
+    if ROLE in _section(metadata, "labels"):
+        raise ConfigurationError(f"pod cannot set the label {ROLE}: the NetworkPolicy needs it.")
+    loose = {key: pod[key] for key in pod if key not in outer}
+    return outer | {"spec": {**loose, **_section(pod, "spec")}}
+
+
+def _section(parent: Mapping[str, Any], key: str) -> Mapping[str, Any]:
+    """A key with nothing under it is None in YAML, which would remove all of our section."""
+    if not isinstance(section := parent.get(key, {}), Mapping):
+        raise ConfigurationError(f"In pod, {key} must be a dict or be left out, not {section!r}.")
+    return section
 
 
 def merged(ours: Any, theirs: Any) -> Any:
