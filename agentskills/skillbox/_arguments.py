@@ -46,7 +46,9 @@ def command_with_arguments(command: str, skill: AgentSkill, arguments: str) -> s
 def _names(skill: AgentSkill) -> tuple[str, ...]:
     """The front matter's `arguments`, which names the positions."""
     declared = skill.metadata.get("arguments") or []
-    return tuple(map(str, declared if isinstance(declared, list) else str(declared).split()))
+    if not isinstance(declared, list | dict):
+        return tuple(str(declared).replace(",", " ").split())
+    return tuple(str(each.get("name", "") if isinstance(each, dict) else each) for each in declared)
 
 
 def _placeholders(names: tuple[str, ...]) -> re.Pattern[str]:

@@ -163,6 +163,9 @@ async def test_a_commands_text_fills_the_arguments_from_then_on(make, message, f
     assert loaded.text.endswith(f"Fix <{filled}>.")
 
 
+NAMES = [["file", "to"], "file to", "file, to", [{"name": "file"}, "to"], {"file": "A", "to": "B"}]
+
+
 @pytest.mark.parametrize(
     ("body", "typed", "filled"),
     [
@@ -175,7 +178,7 @@ async def test_a_commands_text_fills_the_arguments_from_then_on(make, message, f
         ("把$0翻译", "它", "把它翻译"),
     ],
 )
-@pytest.mark.parametrize("names", [["file", "to"], "file to"])
+@pytest.mark.parametrize("names", NAMES)
 async def test_placeholders_follow_claude_codes_rules(make, body, typed, filled, names):
     agent = make(["ok"])
     agent.skill_box.register_skill(skill("fix", skill_content=body, metadata={"arguments": names}))
