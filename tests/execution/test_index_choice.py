@@ -162,3 +162,9 @@ async def test_the_mirror_chooses_as_the_hosts_tool_does(host, tmp_path, case):
     tool = "pip" if case.startswith("pip:") else "uv"
     assert await asyncio.to_thread(install, tool, tmp_path / "direct") == expected
     assert await install_through_the_mirror(tmp_path / "mirrored") == expected
+
+
+async def test_a_malformed_uv_file_is_named_and_no_index_is_asked(host, tmp_path, caplog):
+    await asyncio.to_thread(host, user="index-url = {}/private")
+    assert await install_through_the_mirror(tmp_path / "mirrored") is None
+    assert "The host's uv.toml is not valid TOML" in caplog.text

@@ -5,6 +5,7 @@ import logging
 import os
 import re
 import socket
+import tomllib
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
@@ -107,7 +108,11 @@ class Mirror:
         files: dict[str, pages.PackageLink] = {}
         wheel = (file or "").removesuffix(".metadata")
         failure: DownloadError | None = None
-        for source in await to_thread.run_sync(self._python_sources):
+        try:
+            sources = await to_thread.run_sync(self._python_sources)
+        except tomllib.TOMLDecodeError as error:
+            raise DownloadError("The host's uv.toml is not valid TOML") from error
+        for source in sources:
             url = source.url if source.is_flat else f"{source.url.rstrip('/')}/{project}/"
             try:
                 page = await self._downloads.get(source, url, "text/html")
