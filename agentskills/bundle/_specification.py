@@ -27,7 +27,7 @@ def violations(metadata: Mapping[str, Any], folder: str | None) -> Iterator[tupl
         yield "name", f"The name {name!r} is not its folder's, {folder!r}.", "Rename one."
     for key, value in metadata.items():
         if key not in _FIELDS:
-            remedy = _KEEP_IT if key in _CLAUDE_CODE_FIELDS else "Move it under metadata."
+            remedy = _KEEP_IT if key in _CLAUDE_CODE_FIELDS else _remedy_for_unknown(key)
             yield key, f"The specification has no field {key}.", remedy
         elif key == "metadata":
             if not isinstance(value, dict) or not all(isinstance(v, str) for v in value.values()):
@@ -40,3 +40,13 @@ def violations(metadata: Mapping[str, Any], folder: str | None) -> Iterator[tupl
                 f"{key} has {len(value):,} characters.",
                 f"Shorten it to {_MAX_CHARS[key]:,}.",
             )
+
+
+def _remedy_for_unknown(key: str) -> str:
+    """A misspelt `disable-model-invocation` would leave the skill open to the model."""
+    from difflib import get_close_matches
+
+    known = [*_FIELDS, *_CLAUDE_CODE_FIELDS]
+    if meant := get_close_matches(key.lower(), known, 1, 0.85):
+        return f"Did you mean {meant[0]}? If not, move it under metadata."
+    return "Move it under metadata."

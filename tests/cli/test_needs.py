@@ -9,6 +9,7 @@ TEXT = """Set `CRM_API_KEY`. See [the guide](https://docs.crm.io/start).\r
 SCRIPT = """# From https://blog.crm.io/post
 url = os.environ.get("CRM_URL", "https://eu.crm.io") + os.getenv('CRM_ORG') + os.environ["HOME"]
 env["SET_HERE"] = XML = "http://www.w3.org/2000/svg", "http://schemas.openxmlformats.org/x", "http://localhost:80"
+MACRO = '<script:module xmlns:script="http://openoffice.org/2000/script">'
 """
 
 

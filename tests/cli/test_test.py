@@ -101,3 +101,32 @@ def test_each_language_is_read_by_its_own_parser():
     broken = {"f.js": "import 'x'\n)", "g.sh": "ls\nfi", "h": "#!/usr/bin/env python3\nreturn"}
     problems = script_problems(skill(resources=sound | broken))
     assert [(p.file, p.line) for p in problems] == [(f"demo/{name}", 2) for name in broken]
+
+
+@pytest.mark.parametrize("script", ["if true; then\r\n  ls\r\nfi\r\n", "ls\r\n"])
+def test_a_bash_script_that_was_saved_on_windows_is_named_as_such(script):
+    [problem] = script_problems(skill(resources={"a.sh": script, "b.py": "print()\r\n"}))
+    assert str(problem) == (
+        "demo/a.sh, line 1: It has Windows line endings, which bash reads as part of each command. "
+        "Save it with LF line endings."
+    )
+
+
+def test_a_skill_of_the_project_can_be_given_by_its_name(cli, model):
+    cli("new", "demo")
+    assert "Skills checked: 1." in cli("validate", "demo").stdout
+    assert "name: demo" in cli("show", "demo").stdout
+    assert cli("pack", "demo").stdout == "Wrote demo.skill.\n"
+    assert cli("registry", "propose", "demo", "--registry", "skills.db").stdout == "demo@1\n"
+    assert "demo/evals/evals.json: It is missing" in cli("test", "demo", *model, status=1).stderr
+    write_skill(Path("demo"), body="A path comes first.")
+    assert "A path comes first." in cli("show", "demo").stdout
+
+
+def test_validate_names_the_field_that_a_misspelt_one_may_mean():
+    metadata = {"disable_model_invocation": True, "User-Invocable": False, "version": "1"}
+    assert [problem.remedy for problem in skill(metadata=metadata).validate()] == [
+        "Did you mean disable-model-invocation? If not, move it under metadata.",
+        "Did you mean user-invocable? If not, move it under metadata.",
+        "Move it under metadata.",
+    ]
