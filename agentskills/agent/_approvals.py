@@ -58,8 +58,11 @@ def match_decisions(session: Session, given: Mapping[str, Decision], toolkit: To
         raise ApprovalError("This session has no request that awaits a decision.")
     are_valid = given.keys() <= set(ids) and all(isinstance(a, Decision) for a in given.values())
     if not (given and are_valid and (len(given) == len(ids) or all(map(_is_part, given.values())))):
+        unknown = [repr(id) for id in given if id not in ids]
+        cause = f"No pending request has the id {name_list(unknown)}. " if unknown else ""
         raise ApprovalError(
-            f"Give True, False, Approve or Deny for exactly these requests: {name_list(ids)}. "
+            f"{cause}Give True, False, Approve or Deny for exactly these requests: "
+            f"{name_list(ids)}. "
             "To decide only some of them, say who decides, as in Approve(by=...)."
         )
     answers = Answers([], {}, [request for request in session.pending if request.id not in given])

@@ -79,6 +79,8 @@ async def test_wrong_decisions_change_nothing(make, ran):
     for decisions in ({}, {one: True}, {one: True, two: "no"}, {one: True, two: True, "x": True}):
         with pytest.raises(ApprovalError, match="exactly these"):
             await agent.call(decisions=decisions, session=session)
+    with pytest.raises(ApprovalError, match="No pending request has the id 'x'"):
+        await agent.call(decisions={one: True, "x": True}, session=session)
     with pytest.raises(ApprovalError, match="no request"):
         await agent.call(decisions={one: True, two: True}, session=Session())
     assert ran == []
