@@ -72,7 +72,7 @@ def test_a_skill_goes_through_the_whole_loop(tmp_path, provider):
         return terminal.run("\n".join(listings)).count(STRICT)
 
     assert "expenses@1 is live for 100%" in terminal.run(register)
-    (terminal.folder / "service.py").write_text(*blocks(PAGE, "python"))
+    (terminal.folder / "releases.py").write_text(*blocks(PAGE, "python"))
     with ExitStack() as workers:
         for command in start.splitlines():
             (worker := copy(terminal)).port = ports[command[-4:]]
