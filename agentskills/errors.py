@@ -30,8 +30,7 @@ AgentSkillsError
 └── SandboxUnavailableError
 """
 
-from typing import TYPE_CHECKING
-
+TYPE_CHECKING = False  # A computer's guest runs this module too, and `typing` would cost it memory.
 if TYPE_CHECKING:
     from agentskills.messages import Usage
 

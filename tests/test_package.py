@@ -26,6 +26,17 @@ print([name for name in heavy if name in sys.modules])
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"
 
 
+def test_the_hooks_import_where_files_have_no_posix_flags():
+    """As on Windows, where an agent runs without scripts."""
+    program = """
+import os, shutil, sys, tempfile, asyncio
+del os.O_NOFOLLOW, os.O_DIRECTORY, os.O_NONBLOCK
+sys.modules["fcntl"] = None
+from agentskills.hooks import ApprovalHook
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
 def test_every_error_derives_from_ours_and_is_in_the_drawn_tree():
     for name, error in inspect.getmembers(errors, inspect.isclass):
         assert issubclass(error, errors.AgentSkillsError)

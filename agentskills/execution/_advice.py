@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
 from agentskills.bundle import AgentSkill
-from agentskills.execution._setup import folder_name
+from agentskills.execution._staging import folder_name
 from agentskills.execution._start.paths import SkillPaths
 from agentskills.execution._workbench import SKILLS
 from agentskills.tools._builtin_names import LOAD_TOOL

@@ -8,7 +8,7 @@ from typing import Any
 from anyio import to_thread
 
 from agentskills.errors import ToolError
-from agentskills.execution._places import place_of
+from agentskills.execution._locations import locate
 from agentskills.execution._setup import ExecutionSetup
 from agentskills.sessions import Session
 from agentskills.sessions._session import workspace_owner
@@ -40,14 +40,14 @@ class FileTools:
         Args:
             ranges: The first and the last line, such as [1, 100]. -1 is the file's last.
         """
-        async with place_of(self._setup, context.session, file_path) as place:
-            content = await place.read(_MAX_TEXT_BYTES)
+        async with locate(self._setup, context.session, file_path) as file:
+            content = await file.read(_MAX_TEXT_BYTES)
         return await to_thread.run_sync(lambda: _numbered(_lines(content, file_path), ranges))
 
     async def list_directory(self, context: ToolContext[Any], dir_path: str = ".") -> str:
         """List a folder, by default the working folder."""
-        async with place_of(self._setup, context.session, dir_path) as place:
-            entries = await place.entries()
+        async with locate(self._setup, context.session, dir_path) as file:
+            entries = await file.entries()
         lines = [
             f"{name}/" if size is None else f"{name} ({size:,} bytes)"
             for name, size in entries.items()
@@ -124,13 +124,13 @@ class FileTools:
         # Sub-agents work in the same files, and no edit may overwrite another.
         async with (
             workspace_owner(session).call_state.setdefault(self, asyncio.Lock()),
-            place_of(self._setup, session, path, to_write=True) as place,
+            locate(self._setup, session, path, to_write=True) as file,
         ):
-            old = await place.read(_MAX_TEXT_BYTES) if reads else b""
+            old = await file.read(_MAX_TEXT_BYTES) if reads else b""
             new = await to_thread.run_sync(lambda: edit(_lines(old, path)).encode(errors="replace"))
             if len(new) > _MAX_TEXT_BYTES:
                 raise ToolError(f"A text file has at most {_MAX_TEXT_BYTES // 2**20} MiB.")
-            await place.write(new)
+            await file.write(new)
 
 
 def _lines(content: bytes, path: str) -> list[str]:

@@ -13,7 +13,7 @@ from anyio import to_thread
 from agentskills._internal.text import ClippedText
 from agentskills.errors import SandboxUnavailableError, ToolError
 from agentskills.execution._command import parse
-from agentskills.execution._places import in_sandbox, place_of
+from agentskills.execution._locations import locate, path_in_sandbox
 from agentskills.execution._runner import CommandRunner
 from agentskills.execution._start.furnish import START
 from agentskills.execution._workbench import LINKS
@@ -39,7 +39,7 @@ def image_tool(runner: CommandRunner, limits: CommandLimits) -> Tool:
         async def collect(text: str, channel: str) -> None:
             output[channel].add(text)
 
-        path = await in_sandbox(runner.setup, context.session, file_path)
+        path = await path_in_sandbox(runner.setup, context.session, file_path)
         words = ["-I", f"{LINKS}/{START.name}/picture.py", path, _MAX_PIXELS, _MAX_BYTES]
         command = parse(f'exec "$(readlink {LINKS}/.python)" {shlex.join(map(str, words))}')
         outcome, _ = await runner.run(command, context, limits, collect)
@@ -75,8 +75,8 @@ async def _decode_here(
         sandbox = await runner.sandbox()
     except SandboxUnavailableError:
         raise ToolError("Pictures cannot be shown: the sandbox's image needs Pillow.") from None
-    async with place_of(runner.setup, session, path) as place:
-        content = await place.read(_MAX_FETCHED_BYTES)
+    async with locate(runner.setup, session, path) as file:
+        content = await file.read(_MAX_FETCHED_BYTES)
     folder = await runner.setup.scratch.folder("picture")
     try:
         await to_thread.run_sync((folder.path / "picture").write_bytes, content)

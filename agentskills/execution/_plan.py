@@ -6,20 +6,23 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from agentskills.errors import ConfigurationError
 from agentskills.execution import _workbench
 from agentskills.execution._command import Command, programs_past_the_links, scripts_in
 from agentskills.execution._packages.service import PRIVATE_PORT
 from agentskills.execution._services import ConnectionHandler, HostService, serve_listener
-from agentskills.execution._setup import ExecutionSetup, StagedSkill
+from agentskills.execution._staging import StagedSkill, skill_paths
 from agentskills.execution._start import main as start
 from agentskills.execution._start.furnish import START
-from agentskills.execution._start.paths import SkillPaths, is_interpreter
+from agentskills.execution._start.paths import is_interpreter
 from agentskills.execution._system import System, bash_program, host_system, links_in
 from agentskills.execution.sandbox import CommandLimits, Policy, PrivateSystem
 from agentskills.execution.sandbox._system import paths_for_programs, readable_paths
+
+if TYPE_CHECKING:
+    from agentskills.execution._setup import ExecutionSetup
 
 _ON_ANY_COMPUTER = ("python", "python3", "node", "nodejs", "bash", "sh")
 
@@ -30,37 +33,36 @@ class CommandResources:
 
     Attributes:
         packages: What `with_dependencies` installed.
-        mirror: Unlike those of the other services, its variables yield to a grant's.
+        mirror: The package mirror. A grant can override its variables.
+        network: The proxy for `domains=` and `secrets=`.
     """
 
     packages: Path | None
     mirror: HostService
-    services: Sequence[HostService]
+    network: HostService
     limits: CommandLimits
 
     @property
     def ports(self) -> dict[int, ConnectionHandler]:
-        services = self.mirror, *self.services
-        return {port: each for service in services for port, each in service.ports.items()}
+        return {**self.mirror.ports, **self.network.ports}
 
     @property
     def paths(self) -> list[Path]:
-        files = [path for service in self.services for path in service.files.values()]
-        return [*filter(None, [self.packages]), *dict.fromkeys(files)]
+        return [*filter(None, [self.packages]), *dict.fromkeys(self.network.files.values())]
 
 
 class Plan:
     """What one command may touch. The constructor blocks, and `skills` has the latest first.
 
     Attributes:
-        grants: Those that apply to this command.
-        skill_name: Of the skill whose script it runs.
-        is_privileged: It has a grant of that skill's own.
+        grants: The grants that apply to this command.
+        skill_name: The name of the skill whose script the command runs.
+        is_privileged: Whether the command has a grant for that skill.
     """
 
     def __init__(
         self,
-        setup: ExecutionSetup,
+        setup: "ExecutionSetup",
         command: Command,
         skills: Sequence[StagedSkill],
         workspace: Path,
@@ -71,8 +73,7 @@ class Plan:
         self._command = command
         self._workspace = workspace
         self._skills = {skill.folder_name: skill for skill in skills}
-        folders = {name: str(skill.folder) for name, skill in self._skills.items()}
-        self.paths = SkillPaths(folders, str(workspace))
+        self.paths = skill_paths(skills, workspace)
         found = scripts_in(command, self.paths)
         self.scripts = [(self._skills[script.skill], script.path) for script in found]
         self.skill_name = self.scripts[0][0].skill.name if self.scripts else None
@@ -94,21 +95,21 @@ class Plan:
         keeps_path = not setup.workbench or (setup.workspaces.is_shared and not setup.is_remote)
         self.cwd = str(workspace) if keeps_path else _workbench.WORKSPACE
 
-    def read_only(self, provisions: CommandResources) -> dict[str, Path]:
+    def read_only(self, resources: CommandResources) -> dict[str, Path]:
         """The skills and the other files that this command is given, by the paths that it sees."""
         skills = {self._skill_folder(skill): skill.folder for skill in self._skills.values()}
-        return skills | {self._seen(path): path for path in provisions.paths}
+        return skills | {self._seen(path): path for path in resources.paths}
 
-    def policy(self, provisions: CommandResources, home: Path) -> Policy:
+    def policy(self, resources: CommandResources, home: Path) -> Policy:
         """The policy of a sandbox that runs this one command. This blocks.
 
         `home` is for `HOME` and temporary files. It is the session's own, or lasts for one command.
         """
-        env = self.environment(provisions, host_system())
+        env = self.environment(resources, host_system())
         if not self._setup.workbench:
             env = {"HOME": str(home), "TMPDIR": str(home)} | env
-        ports = {port: partial(serve_listener, each) for port, each in provisions.ports.items()}
-        return self._policy(self.read_only(provisions), home, provisions.limits, env, ports)
+        ports = {port: partial(serve_listener, each) for port, each in resources.ports.items()}
+        return self._policy(self.read_only(resources), home, resources.limits, env, ports)
 
     def policy_of_computer(
         self, read_only: Mapping[str, Path], home: Path, limits: CommandLimits
@@ -117,8 +118,8 @@ class Plan:
         assert not self.is_privileged
         return self._policy(read_only, home, limits, {}, {})
 
-    def environment(self, provisions: CommandResources, system: System) -> dict[str, str]:
-        packages = self._seen(provisions.packages) if provisions.packages else None
+    def environment(self, resources: CommandResources, system: System) -> dict[str, str]:
+        packages = self._seen(resources.packages) if resources.packages else None
         is_mac = sys.platform == "darwin" and not self._setup.is_remote
         env = {
             "PATH": system.search_path,
@@ -144,14 +145,13 @@ class Plan:
             env[start.IMPORT_ROOTS], env["PYTHONSAFEPATH"], env[start.HAS_GRANTS] = "", "1", "1"
             env["PYTHONPATH"] += f"{os.pathsep}{path.parent}"
             env.pop("NODE_PATH", None)
-        env |= provisions.mirror.env
+        env |= resources.mirror.env
         for grant in self.grants:
             for name, value in grant.env.items():
                 if (value := os.environ.get(name) if value is None else value) is not None:
                     env[name] = value
-        for service in provisions.services:
-            env |= service.env
-            env |= {name: self._seen(path) for name, path in service.files.items()}
+        env |= resources.network.env
+        env |= {name: self._seen(path) for name, path in resources.network.files.items()}
         links = _workbench.LINKS if self._setup.workbench else self._links.folder
         env["PATH"] = f"{links}{os.pathsep}{env['PATH']}"
         if self._functions:

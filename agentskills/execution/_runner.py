@@ -21,11 +21,12 @@ from agentskills.execution._services import HostService
 from agentskills.execution._setup import ExecutionSetup
 from agentskills.execution._slots import FairSlots
 from agentskills.execution._workbench import DISK_BYTES, OUTPUT
-from agentskills.execution._workspace import Workspace
+from agentskills.execution._workspace import SessionWorkspace
 from agentskills.execution.sandbox import CommandLimits, OutputHandler, Sandbox, find_sandbox
 from agentskills.execution.sandbox._launched import LaunchedSandbox
 from agentskills.execution.sandbox._workbench_probe import require_loopback, require_workbench
 from agentskills.sessions import Session
+from agentskills.sessions._session import root_of, workspace_owner
 from agentskills.tools import ToolContext
 
 _logger = logging.getLogger("agentskills")
@@ -84,9 +85,8 @@ class CommandRunner:
                     raise ToolError(
                         "This script has rights of its own, so it cannot run in the background."
                     )
-                return await self._run(
-                    plan, context, workspace, limits, on_output, background
-                ), plan
+                outcome = await self._run(plan, context, workspace, limits, on_output, background)
+                return outcome, plan
         except (ConfigurationError, SandboxUnavailableError) as error:
             _logger.error("A command could not run: %s", error)  # Only the host can fix this.
             raise
@@ -95,7 +95,7 @@ class CommandRunner:
         self,
         plan: Plan,
         context: ToolContext[Any],
-        workspace: Workspace,
+        workspace: SessionWorkspace,
         limits: CommandLimits,
         on_output: OutputHandler,
         background: bool,
@@ -103,35 +103,34 @@ class CommandRunner:
         setup, session = self.setup, context.session
         sandbox = None if setup.is_remote else await self.sandbox()
         packages = await self._packages_for(plan)
-        turn = self._slots.get().turn(session.user_id or session, session)
-        async with turn, AsyncExitStack() as stack:
-            services = []
-            if setup.network:  # The proxy serves until the command's process group has ended.
-                proxy = setup.network.for_command(context, plan)
-                services.append(await stack.enter_async_context(proxy))
-            mirror = HostService()
+        root = root_of(session)  # Sub-agents must not multiply a user's share.
+        async with self._slots.get().turn(root.user_id or root, root), AsyncExitStack() as stack:
+            mirror = network = HostService()
             if workbench := setup.workbench:
                 limits = replace(limits, disk_bytes=limits.disk_bytes or DISK_BYTES)
                 mirror = await workbench.packages.access(on_hosts_network=plan.has_network)
-            provisions = CommandResources(
-                packages=packages, mirror=mirror, services=services, limits=limits
+            if setup.network:  # The proxy serves until the command's process group has ended.
+                proxy = setup.network.for_command(context, plan, mirror)
+                network = await stack.enter_async_context(proxy)
+            resources = CommandResources(
+                packages=packages, mirror=mirror, network=network, limits=limits
             )
             # On this machine, a script with grants of its own gets a sandbox of its own.
             if sandbox and (plan.is_privileged or not setup.computers):
-                outcome = await self._in_sandbox(sandbox, plan, session, provisions, on_output)
+                outcome = await self._in_sandbox(sandbox, plan, session, resources, on_output)
             else:
                 assert setup.computers
                 job = Job(
-                    session=session,
+                    session=workspace_owner(session),
                     plan=plan,
-                    provisions=provisions,
+                    resources=resources,
                     on_output=on_output,
                     background=background,
                     log=f"{OUTPUT}/{os.urandom(4).hex()}.log",
                     cleanup=stack,
                 )
                 outcome = await setup.computers.run(job, workspace, sandbox)
-            outcome.notes.extend(note for service in services for note in service.notes)
+            outcome.notes.extend(network.notes)
             return outcome
 
     async def _in_sandbox(
@@ -139,7 +138,7 @@ class CommandRunner:
         sandbox: Sandbox,
         plan: Plan,
         session: Session,
-        provisions: CommandResources,
+        resources: CommandResources,
         on_output: OutputHandler,
     ) -> CommandOutcome:
         async with AsyncExitStack() as stack:
@@ -149,11 +148,11 @@ class CommandRunner:
                 temporary = await self.setup.scratch.folder("tmp")
                 stack.push_async_callback(temporary.remove)
                 home = temporary.path
-            policy = await to_thread.run_sync(plan.policy, provisions, home)
+            policy = await to_thread.run_sync(plan.policy, resources, home)
             try:
                 # The sandbox enforces the command's time-out. This later one frees the slot if the
                 # reader of the output has stalled.
-                async with asyncio.timeout(provisions.limits.timeout + READER_GRACE_SECONDS):
+                async with asyncio.timeout(resources.limits.timeout + READER_GRACE_SECONDS):
                     return CommandOutcome(await sandbox.run(plan.argv, policy, on_output))
             except TimeoutError:
                 return CommandOutcome(None)

@@ -1,81 +1,27 @@
 """What the shell and file tools know of a session: where it works and what it has loaded."""
 
-import hashlib
 import logging
-import re
 import sys
 import tempfile
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from anyio import to_thread
 
 from agentskills.bundle import AgentSkill
 from agentskills.errors import ConfigurationError
-from agentskills.execution._network.grants import NetworkGrant
+from agentskills.execution._computers.commands import SessionComputers
+from agentskills.execution._grant import Grant
 from agentskills.execution._network.service import NetworkService
 from agentskills.execution._scratch import Scratch
+from agentskills.execution._staging import StagedSkill
 from agentskills.execution._workbench import Workbench
 from agentskills.execution._workspaces import Workspaces
+from agentskills.execution.sandbox import CommandLimits
 from agentskills.sessions import Session
 
-if TYPE_CHECKING:
-    from agentskills.execution._computers.commands import SessionComputers
-
 _logger = logging.getLogger("agentskills")
-
-
-def folder_name(skill_name: str) -> str:
-    """The name itself, unless it would not do for a folder or would need quotes in a command."""
-    if re.fullmatch(r"\w[\w.-]{0,63}", skill_name):
-        return skill_name
-    digest = hashlib.sha256(skill_name.encode(errors="replace")).hexdigest()
-    return f"{re.sub(r'[^A-Za-z0-9]', '_', skill_name)[:64]}+{digest[:16]}"
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class StagedSkill:
-    """`keys` are the strings by which a grant can mean this skill."""
-
-    skill: AgentSkill
-    folder: Path
-    keys: Sequence[str]
-
-    @property
-    def folder_name(self) -> str:
-        return folder_name(self.skill.name)
-
-    def has(self, path: str) -> bool:
-        """Whether `path` is one of its files or folders."""
-        resources, folder = self.skill.resources, path.rstrip("/") + "/"
-        return path in ("SKILL.md", *resources) or any(p.startswith(folder) for p in resources)
-
-
-@dataclass(slots=True)
-class Grant:
-    """Rights beyond the default, for the scripts of one skill or (None) for every command."""
-
-    skill: str | None = None
-    network: bool = False
-    read: Sequence[Path] = ()
-    write: Sequence[Path] = ()
-    env: Mapping[str, str | None] = field(default_factory=dict, repr=False)
-    proxied: NetworkGrant = field(default_factory=NetworkGrant)
-    _resolved: bool = False
-
-    def resolve(self) -> None:
-        """Follow the paths' links, once, before any script can plant one. This blocks."""
-        if not self._resolved:
-            self.read = [path.expanduser().resolve() for path in self.read]
-            self.write = [path.expanduser().resolve() for path in self.write]
-            self._resolved = True
-
-    def check(self) -> None:
-        for path in (*self.read, *self.write):
-            if not path.exists() or path.resolve() != path:
-                raise ConfigurationError(
-                    f"Scripts were granted {path}; it is missing or now a link."
-                )
 
 
 async def no_skills(session: Session) -> list[Any]:
@@ -107,7 +53,29 @@ class ExecutionSetup:
         """Whether commands run where none of this machine's folders are."""
         return bool(self.workbench and self.workbench.computers)
 
-    def check_work_dir(self, skill_folders: Sequence[Path]) -> None:
+    def configure(
+        self, workbench: Workbench | None, grants: list[Grant], shell_limits: CommandLimits | None
+    ) -> None:
+        """Make the services that these settings need. Without a shell tool, none is needed."""
+        self.workbench, self.grants = workbench, grants
+        self.network = self.computers = self.workspaces.end_computer = None
+        if shell_limits and any(grant.proxied.needs_proxy for grant in grants):
+            self.network = NetworkService(grants, self.workspaces, in_workbench=bool(workbench))
+        if shell_limits and workbench and workbench.background:
+            self.computers = SessionComputers(workbench, self.workspaces, shell_limits, grants)
+            self.workspaces.end_computer = self.computers.end
+
+    async def open(self, skill_folders: Sequence[Path]) -> None:
+        """Fail now on a setting that cannot work. Each part would also open on first use."""
+        await to_thread.run_sync(self._check_work_dir, skill_folders)
+        if bucket := self.workspaces.bucket:
+            await bucket.check()
+        if self.network:
+            await self.network.open()
+        if self.computers:
+            await self.computers.open()
+
+    def _check_work_dir(self, skill_folders: Sequence[Path]) -> None:
         """Refuse or warn of a shared `work_dir` that holds more than data. This blocks."""
         if self.workspaces.work_dir is None or self.workspaces.per_session:
             return

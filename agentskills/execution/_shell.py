@@ -19,8 +19,8 @@ from agentskills.execution._advice import (
 )
 from agentskills.execution._command import Command, parse
 from agentskills.execution._descriptions import shell_description, shell_parameters
+from agentskills.execution._locations import locate
 from agentskills.execution._outcome import KEPT_BYTES, Output
-from agentskills.execution._places import place_of
 from agentskills.execution._plan import Plan
 from agentskills.execution._runner import CommandRunner
 from agentskills.execution._workbench import DISK_BYTES, OUTPUT
@@ -159,8 +159,8 @@ class ShellCommandTool(Tool):
     async def _keep(self, session: Session, name: str, output: Output) -> list[str]:
         path = f"{OUTPUT}/{os.urandom(4).hex()}.{name}"
         try:
-            async with place_of(self._runner.setup, session, path) as place:
-                await place.write(bytes(output.whole))
+            async with locate(self._runner.setup, session, path) as file:
+                await file.write(bytes(output.whole))
         except (ToolError, SandboxUnavailableError):  # The command's own result matters more.
             return []
         part = "All" if output.is_whole else f"The first {KEPT_BYTES // 2**20} MiB"

@@ -1,8 +1,12 @@
 """Skills on disk, where scripts can run from."""
 
 import asyncio
+import hashlib
+import re
 import weakref
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
 from anyio import to_thread
 
@@ -11,6 +15,32 @@ from agentskills.bundle import AgentSkill
 from agentskills.bundle._folder import write_folder
 from agentskills.bundle._skill import files_of
 from agentskills.execution._scratch import Scratch, ScratchFolder
+from agentskills.execution._start.paths import SkillPaths
+
+
+def folder_name(skill_name: str) -> str:
+    """The name itself, unless it would not do for a folder or would need quotes in a command."""
+    if re.fullmatch(r"\w[\w.-]{0,63}", skill_name):
+        return skill_name
+    digest = hashlib.sha256(skill_name.encode(errors="replace")).hexdigest()
+    return f"{re.sub(r'[^A-Za-z0-9]', '_', skill_name)[:64]}+{digest[:16]}"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class StagedSkill:
+    """`keys` are the strings by which a grant can mean this skill."""
+
+    skill: AgentSkill
+    folder: Path
+    keys: Sequence[str]
+
+    @property
+    def folder_name(self) -> str:
+        return folder_name(self.skill.name)
+
+
+def skill_paths(skills: Sequence[StagedSkill], workspace: Path) -> SkillPaths:
+    return SkillPaths({skill.folder_name: str(skill.folder) for skill in skills}, str(workspace))
 
 
 class Stager:
@@ -42,7 +72,7 @@ class Stager:
         return folder
 
     async def _write(self, version: Hashable, skill: AgentSkill) -> ScratchFolder:
-        """It keeps the folder itself, so a cancelled caller leaves no second copy behind."""
+        """The stager holds the folder, so a cancelled caller leaves no second copy behind."""
         folder = await self._scratch.folder("skill")
         path = folder.path
         await to_thread.run_sync(lambda: write_folder(path, files_of(skill)))

@@ -13,7 +13,7 @@ from anyio import to_thread
 from agentskills._internal.concurrency import uninterrupted
 from agentskills._internal.held_open import held_open
 from agentskills.execution import _confined_files
-from agentskills.execution._produced import Baseline
+from agentskills.execution._listing import Baseline, walk
 from agentskills.execution._scratch import Scratch, ScratchFolder
 
 _PIECE_BYTES = 2**18
@@ -41,7 +41,7 @@ class Workspace:
             else:
                 data = content.encode(errors="replace") if isinstance(content, str) else content
                 self._uncounted += len(data)
-                await to_thread.run_sync(_confined_files.write, self.path, path, data)
+                await to_thread.run_sync(_confined_files.write, self.path, path, [data])
 
     async def read(self, path: str, *, max_bytes: int = _READ_BYTES) -> bytes:
         """A whole file's bytes. A file over `max_bytes` is refused, and no link is followed."""
@@ -79,14 +79,14 @@ class Workspace:
         """The files that are new or changed since the session's latest call began to use tools."""
 
         def changed(before: Baseline) -> list[str]:
-            found = _confined_files.walk(self.path)
+            found = walk(self.path)
             return sorted(before.changed(found).intersection(_regular_files(found)))
 
         return await to_thread.run_sync(changed, self._before_call) if self._before_call else []
 
     async def _statuses(self) -> dict[str, os.stat_result]:
         await self._refresh()
-        return await to_thread.run_sync(lambda: _regular_files(_confined_files.walk(self.path)))
+        return await to_thread.run_sync(lambda: _regular_files(walk(self.path)))
 
     async def _refresh(self) -> None:
         """Fetch the files before a read, if they are stored elsewhere."""
@@ -160,7 +160,7 @@ class SessionWorkspace(Workspace):
         is_due = self._uncounted + adding > _UNCOUNTED_BYTES
 
         def count() -> float:
-            found = _confined_files.walk(self.path, None if is_due else _FEW_ENTRIES)
+            found = walk(self.path, None if is_due else _FEW_ENTRIES)
             if len(found) >= _confined_files.MAX_ENTRIES:
                 return math.inf
             found.pop(besides, None)

@@ -16,7 +16,7 @@ from anyio import to_thread
 from agentskills._internal.concurrency import uninterrupted
 from agentskills._internal.temporary import remove_tree
 from agentskills.errors import WorkspaceError
-from agentskills.execution import _confined_files
+from agentskills.execution._listing import walk
 from agentskills.execution._s3.bucket import Bucket, is_s3_address
 from agentskills.execution._s3.workspace import S3Workspace
 from agentskills.execution._scratch import Scratch
@@ -82,7 +82,7 @@ class Workspaces:
 
     def computer_name(self, session: Session) -> str:
         """Sessions that have the same folders have the same computer."""
-        if self.goes_by_name(session):
+        if self.goes_by_name(session := workspace_owner(session)):
             return _name(session).rpartition("-")[2]
         return self._computer_names.setdefault(session, os.urandom(12).hex())
 
@@ -108,6 +108,8 @@ class Workspaces:
                 if folder.exists():
                     raise WorkspaceError(f"The files of session {session.id} cannot be removed.")
 
+        if workspace_owner(session) is not session:  # A copy of the agent owns none of them.
+            return
         await self._end_computer(session)
         self._by_name.pop(_name(session), None)
         await self._release(session)
@@ -128,7 +130,7 @@ class Workspaces:
             found = {
                 path.partition("/")[0]
                 for place in ("tmp", "home")
-                for path, status in _confined_files.walk(home / place).items()
+                for path, status in walk(home / place).items()
                 if stat.S_ISREG(status.st_mode) and status.st_size and not path.startswith(".")
             }
             remove_tree(home)

@@ -153,6 +153,11 @@ def caller_of(session: Session) -> Session | None:
     return session._caller
 
 
+def root_of(session: Session) -> Session:
+    """The user's own session, however deep this sub-agent is."""
+    return root_of(caller) if (caller := caller_of(session)) else session
+
+
 def is_stored(session: Session) -> bool:
     """Whether a later call, perhaps in another process, gets a new object for the same session."""
     return session._is_stored

@@ -8,8 +8,8 @@ from agentskills.skillbox._hook import SkillHook
 from agentskills.skillbox._policy import SkillFilter
 
 if TYPE_CHECKING:
-    from agentskills.skillbox._code_execution import CodeExecutionBuilder
+    from agentskills.skillbox._execution_builder import CodeExecutionBuilder
 else:
-    __getattr__ = lazy_names(__name__, CodeExecutionBuilder="_code_execution")
+    __getattr__ = lazy_names(__name__, CodeExecutionBuilder="_execution_builder")
 
 __all__ = ["CodeExecutionBuilder", "SkillBox", "SkillFilter", "SkillHook"]

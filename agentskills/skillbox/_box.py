@@ -34,7 +34,8 @@ from agentskills.tools._toolkit import as_tool_list
 if TYPE_CHECKING:
     from agentskills.execution import Workspace
     from agentskills.sessions import SessionInfo
-    from agentskills.skillbox._code_execution import CodeExecution, CodeExecutionBuilder
+    from agentskills.skillbox._code_execution import CodeExecution
+    from agentskills.skillbox._execution_builder import CodeExecutionBuilder
     from agentskills.skillbox._tenants import TenantOf, TenantRepositories, Tenants
 
 _logger = logging.getLogger("agentskills")
@@ -325,7 +326,9 @@ class SkillBox:
 
     def code_execution(self) -> CodeExecutionBuilder:
         """Choose the tools that run scripts and handle files; finish with `.enable()`."""
-        return self._need_execution().builder(self.toolkit)
+        from agentskills.skillbox._execution_builder import CodeExecutionBuilder
+
+        return CodeExecutionBuilder(self._need_execution(), self.toolkit)
 
     async def workspace(self, session: Session) -> Workspace:
         """The session's working folder, to put files in and to take results out."""

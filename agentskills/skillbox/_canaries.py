@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from agentskills.bundle import SkillSummary
 from agentskills.sessions import Session
+from agentskills.sessions._session import root_of
 from agentskills.skillbox._snapshot import Snapshot
 from agentskills.skillbox._view import SkillEntry, View
 
@@ -26,6 +27,6 @@ def with_canaries(
 
 def _is_in_share(canary: SkillEntry, session: Session) -> bool:
     """The same on every worker. A user stays in a share that grows, and each skill draws anew."""
-    who = session.id if session.user_id is None else session.user_id
+    who = root_of(session).id if session.user_id is None else session.user_id
     drawn = hashlib.sha256(ascii((canary.summary.name, str(who))).encode()).digest()
     return int.from_bytes(drawn[:8]) < canary.share * 2**64

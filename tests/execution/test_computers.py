@@ -222,7 +222,7 @@ async def test_a_port_carries_many_connections_both_ways(desk, background):
         await loop.sock_sendall(connection, bytes(size * 2))
 
     @asynccontextmanager
-    async def service(context, plan):
+    async def service(context, plan, mirror):
         running.append(plan)
         yield HostService(ports={PORT: count})
         running.remove(plan)
@@ -253,6 +253,15 @@ async def test_nothing_that_a_granted_script_leaves_meets_the_next(computer):
     desk.add("a", {"a.py": "import os, sys; print(sys.argv[1], os.listdir('/tmp'))"})
     await desk.shell("python a.py planted > /tmp/left", "a")
     assert (await desk.shell("python a.py clean", "a")).out == "clean []"
+
+
+async def test_among_many_files_a_deletion_reaches_the_other_computer(computer):
+    need("bwrap")
+    desk = computer(computers=Boxes(), configure=lambda b: b.allow(env={"KEY": "k"}, skill="a"))
+    desk.add("a", {"a.py": "import os; os.remove('many/1')"})
+    commands = "mkdir many; cd many; seq 300 | xargs touch", "python a.py", "ls many | wc -l"
+    calls = [tool_call("execute_shell_command", command=command) for command in commands]
+    assert (await desk.use(*calls, skills=["a"]))[-1].out == "299"
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="Only root may enter a box.")

@@ -3,22 +3,22 @@ import shutil
 
 import pytest
 
-from agentskills import SkillBox
 from agentskills.errors import SandboxUnavailableError
 from agentskills.testing import ComputersContract
 from tests.execution.boxes import Boxes, ResidentBoxes
 from tests.support.helpers import unavailable
 
 
-async def test_domains_are_refused_on_computers_that_have_a_network():
+async def test_domains_are_refused_on_computers_that_have_a_network(desk):
     class Connected(Boxes):
         async def check_network(self):
             raise SandboxUnavailableError("The network is open.")
 
-    box = SkillBox()
-    box.code_execution().workbench(computers=Connected()).allow(domains=["example.test"]).enable()
+    desk = desk(lambda b: b.workbench(computers=Connected()).allow(domains=["example.test"]))
     with pytest.raises(SandboxUnavailableError, match="The network is open"):
-        await box.__aenter__()
+        await desk.box.__aenter__()
+    assert "The network is open" in (await desk.shell("true")).text  # Without `async with` too.
+    await desk.session.aclose()
 
 
 class TestThisMachine(ComputersContract):

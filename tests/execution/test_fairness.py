@@ -4,6 +4,8 @@ from contextlib import AsyncExitStack, suppress
 from agentskills import Session
 from agentskills.execution import CommandLimits
 from agentskills.execution._slots import FairSlots
+from agentskills.hooks import DelegationHook
+from agentskills.testing import tool_call
 
 
 async def test_one_users_commands_leave_room_for_anothers(desk, tmp_path):
@@ -50,3 +52,13 @@ async def test_one_users_sessions_leave_room_for_each_other_and_for_other_users(
         assert [await gets_a_turn("token", "greedy") for _ in range(25)].count(True) == 24
         assert [await gets_a_turn("token", number) for number in range(5)].count(True) == 4
         assert await gets_a_turn("another", "first")
+
+
+async def test_sub_agents_take_their_turns_as_their_caller(desk, monkeypatch):
+    turn, takers = FairSlots.turn, []
+    monkeypatch.setattr(FairSlots, "turn", lambda s, *who: takers.append(who) or turn(s, *who))
+    desk = desk()
+    DelegationHook().register(desk.agent.bus)
+    desk._calls["copy"] = [tool_call("execute_shell_command", command="python -V")]
+    await desk.use(tool_call("delegate", task="copy"), tool_call("delegate", task="copy"))
+    assert takers == [(desk.session, desk.session)] * 2

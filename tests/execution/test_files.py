@@ -253,6 +253,15 @@ async def test_the_draft_of_a_killed_writer_is_swept_and_a_living_ones_is_not(tm
     assert await workspace.sizes() == {"b": 5} and drafts() == []
 
 
+@pytest.mark.parametrize("folder", ["", "./", "{baseDir}/", ".claude/skills/a/"])
+async def test_file_tools_and_commands_read_a_skills_path_alike(desk, folder):
+    desk, path = desk(), f"{folder}docs/x.md"
+    desk.add("a", {"docs/x.md": "text"})
+    shown = await desk.use(tool_call("view_text_file", file_path=path), skills=["a"])
+    printed = await desk.shell(f"python -c 'import sys; print(*open(sys.argv[1]))' {path}", "a")
+    assert (shown.text, printed.out) == ("1: text", "text")
+
+
 async def test_among_many_files_changes_are_found_and_room_is_counted_when_due(desk):
     desk = desk(allow_any_command=True)
     await desk.shell("mkdir a b; touch b/moved; cd a; seq 1500 | xargs touch; sleep 0.05")

@@ -16,8 +16,9 @@ from agentskills.execution._computers.code import guest_code
 from agentskills.execution._computers.connection import ComputerLost
 from agentskills.execution._computers.guest import GuestClient
 from agentskills.execution._guest import wire
-from agentskills.execution._guest.ledger import Ledger
+from agentskills.execution._guest.sync import SyncedFolder
 from agentskills.execution._guest.watcher import FolderWatcher
+from agentskills.execution._listing import walk
 
 FILE, LINK = stat.S_IFREG | 0o644, stat.S_IFLNK | 0o777
 
@@ -28,7 +29,7 @@ def record(path, mode=FILE, content=b"x", size=None, modified=0):
 
 
 def unpack(root, *records, max_bytes=2**20):
-    return Ledger(str(root)).unpack(io.BytesIO(b"".join(records)), max_bytes, keep_own=True)
+    return SyncedFolder(str(root)).unpack(io.BytesIO(b"".join(records)), max_bytes, keep_own=True)
 
 
 @pytest.fixture
@@ -68,7 +69,8 @@ def test_no_record_is_written_through_a_link(root):
     failures = unpack(
         root, *links, record("folder/file"), record("folder/file", 0, b""), record("file")
     )
-    assert failures == ["folder/file: Not a directory"] and (root / "file").read_text() == "x"
+    assert failures == ["folder/file: Not a directory. (Links are not followed.)"]
+    assert (root / "file").read_text() == "x"
     assert (outside / "file").read_text() == "canary"
 
 
@@ -86,13 +88,31 @@ def move(source, target, keep_own):
 
 def test_an_upload_during_a_command_wins(root, tmp_path):
     (far := tmp_path / "far").mkdir()
-    host, guest = Ledger(str(root)), Ledger(str(far))
+    host, guest = SyncedFolder(str(root)), SyncedFolder(str(far))
     (root / "file").write_text("first")
     move(host, guest, False)
     (far / "file").write_text("the command's")
     (root / "file").write_text("uploaded")
     move(guest, host, True), move(host, guest, False)
     assert (root / "file").read_text() == (far / "file").read_text() == "uploaded"
+
+
+def test_listing_a_workspace_spares_a_file_that_is_arriving(root):
+    class Arriving(io.BytesIO):
+        def read(self, size):
+            walk(root)
+            return super().read(size)
+
+    source = Arriving(record("big", content=bytes(2**20)))
+    assert SyncedFolder(str(root)).unpack(source, 2**30, keep_own=True) == []
+    assert (root / "big").stat().st_size == 2**20
+
+
+def test_a_users_file_that_is_named_like_a_draft_travels(root, tmp_path):
+    (far := tmp_path / "far").mkdir()
+    (far / ".quarterly-report.draft").write_text("mine")
+    move(SyncedFolder(str(far)), SyncedFolder(str(root)), True)
+    assert (root / ".quarterly-report.draft").read_text() == "mine"
 
 
 def contents(root):
@@ -120,7 +140,7 @@ def test_both_copies_agree_after_any_changes_and_then_nothing_moves(
     tmp_path_factory, watcher, steps
 ):
     roots = [tmp_path_factory.mktemp("copy") for _ in "ab"]
-    ledgers = [Ledger(str(roots[0])), Ledger(str(roots[1]), watcher=watcher)]
+    copies = [SyncedFolder(str(roots[0])), SyncedFolder(str(roots[1]), watcher=watcher)]
     for number, (side, name, kind) in enumerate(steps):
         path = roots[side] / name
         for above in reversed(path.parents[: name.count("/")]):
@@ -137,11 +157,11 @@ def test_both_copies_agree_after_any_changes_and_then_nothing_moves(
             path.mkdir()
         elif kind == "link":
             path.symlink_to(f"nowhere-{number}")
-        move(ledgers[side], ledgers[not side], side)
+        move(copies[side], copies[not side], side)
         assert contents(roots[0]) == contents(roots[1])
-    ledgers[1].list_known(listing := io.BytesIO())
-    (another_worker := Ledger(str(roots[0]))).adopt(io.BytesIO(listing.getvalue()))
-    assert move(another_worker, ledgers[1], False) == move(ledgers[1], ledgers[0], True) == b""
+    copies[1].list_known(listing := io.BytesIO())
+    (another_worker := SyncedFolder(str(roots[0]))).adopt(io.BytesIO(listing.getvalue()))
+    assert move(another_worker, copies[1], False) == move(copies[1], copies[0], True) == b""
 
 
 def frame(kind, data=b"", channel=1):

@@ -4,13 +4,13 @@ import functools
 import hashlib
 from pathlib import Path
 
-_PACKAGE = "agentskills.execution"
 # Each module comes after those that it imports.
 _MODULES = [
-    *(f"sandbox._launcher.{name}" for name in ("kernel", "disk", "tree")),
+    *("errors", "_internal.file_lock", "execution._confined_files"),
+    *(f"execution.sandbox._launcher.{name}" for name in ("kernel", "disk", "tree")),
     *(
-        f"_guest.{name}"
-        for name in "wire link watcher ledger files ports processes command main".split()  # noqa: SIM905
+        f"execution._guest.{name}"
+        for name in "wire link watcher sync files ports processes command main".split()  # noqa: SIM905
     ),
 ]
 _LOADER = """
@@ -28,9 +28,9 @@ module.main({version!a}, globals().get("door"), globals().get("caller"))
 @functools.cache
 def guest_code() -> tuple[bytes, str]:
     """The guest's code as one line, and its version. This blocks."""
-    root = Path(__file__).parents[1]
+    root = Path(__file__).parents[2]
     sources = [
-        (f"{_PACKAGE}.{name}", root.joinpath(name.replace(".", "/") + ".py").read_text("utf-8"))
+        (f"agentskills.{name}", root.joinpath(name.replace(".", "/") + ".py").read_text("utf-8"))
         for name in _MODULES
     ]
     version = hashlib.sha256(ascii(sources).encode()).hexdigest()[:16]

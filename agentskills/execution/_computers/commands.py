@@ -1,52 +1,60 @@
-"""Runs a session's commands on its computer, and says what became of both."""
+"""Runs a session's commands on its computer."""
 
 import asyncio
+import logging
 import weakref
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 from functools import partial
 
 from agentskills._internal.concurrency import LoopResource, uninterrupted
-from agentskills.errors import ToolError
+from agentskills.errors import SandboxUnavailableError, ToolError
 from agentskills.execution._computers.computer import Computer, Job
 from agentskills.execution._computers.connection import ComputerLost
-from agentskills.execution._computers.guest import GuestReply
 from agentskills.execution._computers.local import LocalComputer
+from agentskills.execution._computers.notes import notes_on_command, notes_on_computer
 from agentskills.execution._computers.pool import ComputerPool
 from agentskills.execution._computers.remote import RemoteComputer
+from agentskills.execution._grant import Grant
 from agentskills.execution._outcome import KILLED, READER_GRACE_SECONDS, CommandOutcome
 from agentskills.execution._workbench import DISK_BYTES, Workbench
-from agentskills.execution._workspace import Workspace, managed
+from agentskills.execution._workspace import SessionWorkspace, Workspace
 from agentskills.execution._workspaces import Workspaces
 from agentskills.execution.sandbox import CommandLimits, Sandbox
 from agentskills.execution.sandbox._launched import LaunchedSandbox
-from agentskills.execution.sandbox._launcher import LEFT_RUNNING, disk_is_full
 from agentskills.sessions import Session
-from agentskills.sessions._session import workspace_owner
 
+_logger = logging.getLogger("agentskills")
+# In `plugin_state`: the id of the last command's computer, and whether processes were left on it.
 _STATE = "agentskills.computer"
 _FOR_GRANTS = "g"  # Ends the name of the computer for scripts with grants of their own.
 
 
 class SessionComputers:
     def __init__(
-        self, workbench: Workbench, workspaces: Workspaces, limits: CommandLimits, has_grants: bool
+        self,
+        workbench: Workbench,
+        workspaces: Workspaces,
+        limits: CommandLimits,
+        grants: Sequence[Grant],
     ) -> None:
-        """`has_grants`: whether any skill has grants of its own."""
         self._back_end, self._idle_seconds = workbench.computers, workbench.idle_seconds
-        self._workspaces, self._has_grants = workspaces, has_grants
+        self._workspaces, self._grants = workspaces, grants
         self._limits = replace(limits, disk_bytes=limits.disk_bytes or DISK_BYTES)
         self._pool = LoopResource(partial(self._open, workbench.max_computers))
-        self._alone: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
-        self._watched: weakref.WeakKeyDictionary[Session, str] = weakref.WeakKeyDictionary()
+        self._grant_locks: weakref.WeakValueDictionary[str, asyncio.Lock] = (
+            weakref.WeakValueDictionary()
+        )
+        self._unstored: weakref.WeakKeyDictionary[Session, str] = weakref.WeakKeyDictionary()
 
     async def open(self) -> None:
         await self._pool.get()
 
-    async def run(self, job: Job, workspace: Workspace, sandbox: Sandbox | None) -> CommandOutcome:
+    async def run(
+        self, job: Job, workspace: SessionWorkspace, sandbox: Sandbox | None
+    ) -> CommandOutcome:
         """Run the job on its session's computer. `sandbox` is given for a local computer."""
-        job = replace(job, session=workspace_owner(job.session))
         session, name = job.session, await self._name(job.session)
         if isinstance(sandbox, LaunchedSandbox):
             settings = self._limits, self._idle_seconds, self._workspaces, sandbox, job.plan
@@ -55,7 +63,7 @@ class SessionComputers:
                 try:
                     return await self._run(computer, job)
                 finally:
-                    managed(workspace).has_background_writers = computer.has_processes
+                    workspace.has_background_writers = computer.has_processes
         if not job.plan.is_privileged:
             async with self.remote(session, workspace) as computer:
                 return await self._run(computer, job)
@@ -63,7 +71,7 @@ class SessionComputers:
         # a script with grants of its own runs on a second computer, which is cleared around it.
         await self.exchange(session, workspace)
         async with (
-            self._alone.setdefault(name, asyncio.Lock()),
+            self._grant_locks.setdefault(name, asyncio.Lock()),
             self.remote(session, workspace, _FOR_GRANTS) as second,
         ):
             await second.clear(session)
@@ -97,14 +105,18 @@ class SessionComputers:
                 await computer.save(session)
 
     async def end(self, name: str) -> None:
-        pool = await self._pool.get()
+        try:
+            pool = await self._pool.get()
+        except SandboxUnavailableError as error:  # The session's other clean-up must go on.
+            _logger.warning("A computer could not be removed, and ends when idle: %s", error)
+            return
         await pool.end(name)
-        if self._has_grants:
+        if any(grant.skill for grant in self._grants):
             await pool.end(name + _FOR_GRANTS)
 
     async def aclose(self) -> None:
-        names = list(self._watched.values())  # No other worker could find these computers.
-        self._watched.clear()
+        names = list(self._unstored.values())  # No other worker could find these computers.
+        self._unstored.clear()
         if names:
             pool = await self._pool.get()
             for name in names:
@@ -116,6 +128,9 @@ class SessionComputers:
         async with AsyncExitStack() as stack:
             if self._back_end:
                 stack.push_async_callback(self._back_end.aclose)
+                # A computer with a network of its own could go past the proxy.
+                if any(grant.proxied.needs_proxy for grant in self._grants):
+                    await self._back_end.check_network()
                 await self._back_end.open(self._limits)
             stack.push_async_callback((pool := ComputerPool(self._back_end, max_computers)).aclose)
             yield pool
@@ -123,20 +138,22 @@ class SessionComputers:
     async def _name(self, session: Session) -> str:
         """The computer's name. Also arranges to end it if the session is dropped unclosed."""
         name = self._workspaces.computer_name(session)
-        if not self._workspaces.goes_by_name(session) and session not in self._watched:
-            self._watched[session] = name
-            loop, pool = asyncio.get_running_loop(), await self._pool.get()
+        loop, pool = asyncio.get_running_loop(), await self._pool.get()
+        if not self._workspaces.goes_by_name(session) and session not in self._unstored:
+            self._unstored[session] = name
             weakref.finalize(session, _end_soon, loop, pool, name).atexit = False
         return name
 
     async def _run(self, computer: Computer, job: Job) -> CommandOutcome:
-        session, is_own = job.session, not job.plan.is_privileged
-        notes = self._news(computer, session) if is_own else []
+        session, is_main, notes = job.session, not job.plan.is_privileged, []
+        if is_main:
+            last = session.plugin_state.get(_STATE)
+            notes = notes_on_computer(computer, last, is_remote=bool(self._back_end))
         try:
             try:
                 # The guest enforces the command's time-out. This later one frees the slot if the
                 # reader of the output has stalled.
-                async with asyncio.timeout(job.provisions.limits.timeout + READER_GRACE_SECONDS):
+                async with asyncio.timeout(job.resources.limits.timeout + READER_GRACE_SECONDS):
                     reply = await computer.run(job)
             except BaseException:
                 if computer.is_connected:  # What a cancelled command wrote is kept, as on the host.
@@ -144,9 +161,9 @@ class SessionComputers:
                         await uninterrupted(computer.save(session))
                 raise
             finally:
-                if is_own:
+                if is_main:
                     session.plugin_state[_STATE] = [computer.id, computer.has_processes]
-            notes += self._notes(reply, job) + await uninterrupted(computer.save(session))
+            notes += notes_on_command(reply, job) + await uninterrupted(computer.save(session))
         except TimeoutError:
             return CommandOutcome(None, notes=notes)
         except ComputerLost as error:
@@ -154,50 +171,6 @@ class SessionComputers:
             return CommandOutcome(KILLED, notes=notes)
         status = None if reply.was_stopped else reply.status or (KILLED * reply.has_overgrown)
         return CommandOutcome(status, pid=reply.pid if reply.status is None else None, notes=notes)
-
-    def _news(self, computer: Computer, session: Session) -> list[str]:
-        """What the model must know of a computer that its last command did not run on."""
-        if (state := session.plugin_state.get(_STATE)) is None:
-            # An image's programs are known only once it runs. The tool's description covers a local
-            # computer.
-            return [computer.system.description] if self._back_end else []
-        known_id, had_processes = state
-        if known_id == computer.id or not (had_processes or self._back_end):
-            return []
-        if self._back_end:
-            return [
-                "The sandbox was restarted before this command. Its processes, /tmp, $HOME and "
-                "installed Python packages are gone. The working folder's files are still there."
-            ]
-        return [
-            "The sandbox was restarted before this command. Its processes are gone. Its files are "
-            "still there."
-        ]
-
-    def _notes(self, reply: GuestReply, job: Job) -> list[str]:
-        notes = []
-        if reply.earlier_excess:
-            notes.append(
-                "Before this command, all processes in the background were ended: they used "
-                f"{reply.earlier_excess}."
-            )
-        if reply.excess:
-            notes.append(
-                f"The command was stopped: it used {reply.excess}. Processes in the background "
-                "count toward that, and were ended too."
-            )
-        if reply.is_full:
-            notes.append(disk_is_full(self._limits.disk_bytes or 0))
-        if job.plan.is_privileged:
-            notes += [LEFT_RUNNING] * reply.has_processes
-        elif reply.status is None:
-            notes.append(
-                f"It is running in the background as process {reply.pid}. Its output goes to "
-                f"{job.log}, and then its exit status. To stop it: kill -- -{reply.pid}"
-            )
-        elif reply.has_log:
-            notes.append(f"It left processes running. Their further output goes to {job.log}")
-        return notes
 
 
 def _end_soon(loop: asyncio.AbstractEventLoop, pool: ComputerPool, name: str) -> None:

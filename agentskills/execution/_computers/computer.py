@@ -22,13 +22,14 @@ class Job:
     """One command for a computer.
 
     Attributes:
-        log: The file for what it prints after its result.
-        cleanup: Taken over, and closed once all of the command's process group has ended.
+        session: The computer's owner. For a copy of the agent, that is its caller's session.
+        log: The file for what the command prints after its result.
+        cleanup: Closed by the computer, once all of the command's process group has ended.
     """
 
     session: Session
     plan: Plan
-    provisions: CommandResources
+    resources: CommandResources
     on_output: OutputHandler
     background: bool
     log: str
@@ -80,12 +81,12 @@ class Computer(ABC):
         reply = await self._guest.run(
             job.session.fence,
             job.on_output,
-            job.provisions.ports,
+            job.resources.ports,
             job.cleanup,
             command=job.plan.argv,
             cwd=job.plan.cwd,
-            env=job.plan.environment(job.provisions, self.system),
-            timeout=job.provisions.limits.timeout,
+            env=job.plan.environment(job.resources, self.system),
+            timeout=job.resources.limits.timeout,
             background=job.background,
             log=job.log,
         )
@@ -100,7 +101,7 @@ class Computer(ABC):
         await self._guest.aclose()
 
     def _read_only(self, job: Job) -> Mapping[str, Path]:
-        return job.plan.read_only(job.provisions)
+        return job.plan.read_only(job.resources)
 
     @abstractmethod
     async def _share(self, wanted: Mapping[str, Path], session: Session) -> None:

@@ -11,13 +11,13 @@ from anyio import to_thread
 from agentskills._internal.concurrency import cancel_and_join, uninterrupted
 from agentskills._internal.process import ChildProcess
 from agentskills.errors import ConfigurationError, SandboxUnavailableError
-from agentskills.execution._computers.base import ByteStream, Computers
+from agentskills.execution._computers.base import IDLE_SECONDS, MAX_COMPUTERS, ByteStream, Computers
 from agentskills.execution._computers.hard_limits import USER, check_image_and_cpus, hard_limits
+from agentskills.execution._outcome import KILLED
 from agentskills.execution.sandbox import CommandLimits
 
 _GRACE_SECONDS = 10
 _KEPT_ERROR_BYTES = 2000
-_KILLED = 137
 _PROXIES = ("http_proxy", "https_proxy", "ftp_proxy", "all_proxy", "no_proxy")
 _CHECK_IMAGE = (
     "import os, sys\n"
@@ -46,8 +46,8 @@ class ContainerComputers(Computers):
         engine: str = "docker",
         cpus: float = 1,
         options: Sequence[str] = (),
-        idle_seconds: float = 900,
-        max_computers: int = 64,
+        idle_seconds: float = IDLE_SECONDS,
+        max_computers: int = MAX_COMPUTERS,
     ) -> None:
         super().__init__(idle_seconds=idle_seconds, max_computers=max_computers)
         check_image_and_cpus(image, cpus)
@@ -156,7 +156,7 @@ class _EngineStream:
         await asyncio.wait([self._reading_errors], timeout=_GRACE_SECONDS)
         with suppress(TimeoutError):
             await asyncio.wait_for(self._process.wait(), _GRACE_SECONDS)
-        if (status := self._process.returncode) == _KILLED:
+        if (status := self._process.returncode) == KILLED:
             raise SandboxUnavailableError(
                 f"{self._subject} was killed: it ran out of memory, or was removed."
             )

@@ -25,8 +25,9 @@ from agentskills.errors import SandboxUnavailableError, WorkspaceError
 from agentskills.execution._computers.base import Computers
 from agentskills.execution._computers.computer import Computer, Job
 from agentskills.execution._computers.guest import RequestFailed
-from agentskills.execution._computers.transfers import Request, download, fetch, upload
-from agentskills.execution._guest.ledger import MAX_ENTRIES, Ledger
+from agentskills.execution._computers.transfers import RemoteFile, Request, download, upload
+from agentskills.execution._confined_files import MAX_ENTRIES
+from agentskills.execution._guest.sync import SyncedFolder
 from agentskills.execution._start.furnish import START
 from agentskills.execution._system import System
 from agentskills.execution._workbench import (
@@ -56,9 +57,9 @@ class RemoteComputer(Computer):
         super().__init__(name, workspace, limits, computers.idle_seconds)
         self._computers = computers
         self._python = ""
-        self._ledger: Ledger | None = None  # None while the guest's ledger may differ.
+        self._copy: SyncedFolder | None = None  # None while the guest may disagree with it.
         self._syncing = asyncio.Lock()
-        self._looked_at: tuple[object, int] | None = None
+        self._scanned_at: object = None  # When the host's copy was last scanned.
         self._notes: list[str] = []
         self._needed["system"] = {_START: START, _SITE: SITE}
         self._pip: Path | None = None
@@ -73,30 +74,30 @@ class RemoteComputer(Computer):
             raise _unfit(str(error)) from None
 
     async def prepare(self, session: Session) -> None:
-        async with self._exchange():
-            if self._ledger is None:
-                ledger, self._looked_at = Ledger(str(self.workspace.path), with_breaks), None
-                await download(self._request("list_known", session), ledger.adopt, _LISTING_BYTES)
-                self._ledger = ledger
+        async with self._sync():
+            if self._copy is None:
+                copy, self._scanned_at = SyncedFolder(str(self.workspace.path), with_breaks), None
+                await download(self._request("list_known", session), copy.adopt, _LISTING_BYTES)
+                self._copy = copy
             request = self._request("take_changes", session)
             if reply := await upload(request, partial(self._pack, session)):
                 self._notes += [f"Not copied to the sandbox: {each}" for each in reply.names[:5]]
 
     async def save(self, session: Session) -> list[str]:
         def unpack(source: BufferedIOBase) -> None:
-            assert ledger and self._limits.disk_bytes
-            is_seen = self._looked_at == self._look(session)
-            failures = ledger.unpack(source, self._limits.disk_bytes, keep_own=True)
+            assert copy and self._limits.disk_bytes
+            was_scanned = self._scanned_at == self._stamp(session)
+            failures = copy.unpack(source, self._limits.disk_bytes, keep_own=True)
             self._notes += [f"A file could not be saved: {each[:200]}" for each in failures[:5]]
-            self._looked_at = self._look(session) if is_seen else None
+            self._scanned_at = self._stamp(session) if was_scanned else None
 
         room = (self._limits.disk_bytes or 0) + _LISTING_BYTES
-        async with self._exchange():
-            if ledger := self._ledger:
+        async with self._sync():
+            if copy := self._copy:
                 try:
                     await download(self._request("send_changes", session), unpack, room)
                 except RequestFailed as error:
-                    self._ledger = None
+                    self._copy = None
                     self._notes.append(f"Nothing was saved: {error}.")
                 notes, self._notes = self._notes, []
                 return notes
@@ -113,21 +114,9 @@ class RemoteComputer(Computer):
         await self._guest.request("end_processes", session.fence)
         self.has_processes = False
 
-    async def read(self, session: Session, root: str, path: str, max_bytes: int) -> bytes:
-        request = self._request("read", session, root=root, path=path, max_bytes=max_bytes)
-        return await fetch(request, max_bytes)
-
-    async def write(self, session: Session, root: str, path: str, content: bytes) -> None:
-        request = self._request("write", session, root=root, path=path, size=len(content))
-        if not await upload(request, lambda out: out.write(content)):
-            await request()
-
-    async def entries(self, session: Session, root: str, path: str) -> dict[str, int | None]:
-        listing = await fetch(self._request("entries", session, root=root, path=path), 2**23)
-        try:
-            return TypeAdapter(dict[str, int | None]).validate_json(listing)
-        except ValidationError:
-            raise RequestFailed("Its names cannot be shown") from None
+    def file(self, session: Session, root: str, path: str) -> RemoteFile:
+        """A file outside the workspace, which only the computer has."""
+        return RemoteFile(partial(self._guest.request, fence=session.fence, root=root, path=path))
 
     def _read_only(self, job: Job) -> Mapping[str, Path]:
         # Many images have Python without pip. It is large, so it goes only when a command names it.
@@ -175,7 +164,7 @@ class RemoteComputer(Computer):
             self._pip = Path(str(pip.origin)).parent
 
     @asynccontextmanager
-    async def _exchange(self) -> AsyncIterator[None]:
+    async def _sync(self) -> AsyncIterator[None]:
         """Around a sync.
 
         After a failure, `prepare` compares both copies anew, and the host's wins.
@@ -184,7 +173,7 @@ class RemoteComputer(Computer):
             try:
                 yield
             except BaseException as error:
-                self._ledger = None
+                self._copy = None
                 if isinstance(error, ValueError | OSError | RequestFailed):
                     cause = getattr(error, "strerror", None) or error
                     raise WorkspaceError(
@@ -193,16 +182,16 @@ class RemoteComputer(Computer):
                     ) from error
                 raise
 
-    def _look(self, session: Session) -> tuple[object, int]:
-        """A stamp that changes with each call, and when any process writes through `Workspace`."""
-        call = session.call_state.setdefault(self, object())
-        return call, os.stat(self.workspace.path).st_ctime_ns
+    def _stamp(self, session: Session) -> object:
+        """Changes with each call, and with each change that `_confined_files.changing` marks."""
+        call, root = session.call_state.setdefault(self, object()), os.stat(self.workspace.path)
+        return call, root.st_mtime_ns, root.st_ctime_ns
 
     def _pack(self, session: Session, out: BufferedIOBase) -> None:
-        assert self._ledger
-        before, self._looked_at = self._looked_at, self._look(session)
-        if before != self._looked_at or len(self._ledger.known) < _FEW_ENTRIES:
-            self._ledger.pack(out)
+        assert self._copy
+        before, self._scanned_at = self._scanned_at, self._stamp(session)
+        if before != self._scanned_at or len(self._copy.known) < _FEW_ENTRIES:
+            self._copy.pack(out)
 
     def _request(self, action: str, session: Session, **arguments: Any) -> Request:
         return partial(self._guest.request, action, session.fence, **arguments)
@@ -210,7 +199,7 @@ class RemoteComputer(Computer):
 
 def _pack_whole(source: Path, name: str, out: BufferedIOBase) -> None:
     source = source.resolve()
-    Ledger(str(source.parent), with_breaks).pack_as(source.name, name, out)
+    SyncedFolder(str(source.parent), with_breaks).pack_as(source.name, name, out)
 
 
 def _unfit(cause: str) -> SandboxUnavailableError:

@@ -6,15 +6,18 @@ a guest.
 
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
 from io import BufferedIOBase
 from typing import cast
 
 from anyio import to_thread
+from pydantic import TypeAdapter, ValidationError
 
 from agentskills._internal.concurrency import uninterrupted
 from agentskills.execution._computers.guest import GuestReply, RequestFailed
 
-_IN_MEMORY_BYTES, _PIECE_BYTES = 2**20, 2**18
+_IN_MEMORY_BYTES, _PIECE_BYTES, _MAX_LISTING_BYTES = 2**20, 2**18, 2**23
 Request = Callable[..., Awaitable[GuestReply]]  # `GuestClient.request`, with its arguments bound.
 
 
@@ -58,7 +61,29 @@ async def download(
             await uninterrupted(to_thread.run_sync(finish))
 
 
-async def fetch(request: Request, max_bytes: int) -> bytes:
+@dataclass(frozen=True, slots=True)
+class RemoteFile:
+    """A file or folder on a computer. `request` has its path bound, and takes the action."""
+
+    request: Request
+
+    async def read(self, max_bytes: int) -> bytes:
+        return await _fetch(partial(self.request, "read", max_bytes=max_bytes), max_bytes)
+
+    async def write(self, content: bytes) -> None:
+        request = partial(self.request, "write", size=len(content))
+        if not await upload(request, lambda out: out.write(content)):
+            await request()
+
+    async def entries(self) -> dict[str, int | None]:
+        listing = await _fetch(partial(self.request, "entries"), _MAX_LISTING_BYTES)
+        try:
+            return TypeAdapter(dict[str, int | None]).validate_json(listing)
+        except ValidationError:
+            raise RequestFailed("The folder's names cannot be shown.") from None
+
+
+async def _fetch(request: Request, max_bytes: int) -> bytes:
     content = bytearray()
     await download(request, lambda source: content.extend(source.read()), max_bytes)
     return bytes(content)

@@ -5,10 +5,11 @@ import json
 import os
 import stat
 import threading
-from contextlib import suppress
+from contextlib import closing, suppress
 
-from agentskills.execution._guest.ledger import FILE, Ledger, draft_in, parent_of
+from agentskills.execution._confined_files import OpenFile, entry_sizes, write
 from agentskills.execution._guest.link import ThreadChannel
+from agentskills.execution._guest.sync import SyncedFolder, pieces_of
 from agentskills.execution._guest.watcher import FolderWatcher
 from agentskills.execution._guest.wire import PIECE_BYTES
 
@@ -20,22 +21,22 @@ class FileRequests:
 
     def __init__(self, workspace: str) -> None:
         self._workspace = workspace
-        self._ledger = Ledger(workspace, watcher=FolderWatcher())
+        self._copy = SyncedFolder(workspace, watcher=FolderWatcher())
         self._lock = threading.Lock()  # A host that was cut off may still have a request running.
         self._shared: dict[str, str] = {}
 
     def list_known(self, channel: ThreadChannel) -> None:
         with self._lock, io.BufferedWriter(channel, PIECE_BYTES) as out:
-            self._ledger.list_known(out)
+            self._copy.list_known(out)
 
     def send_changes(self, channel: ThreadChannel) -> None:
         with self._lock, io.BufferedWriter(channel, PIECE_BYTES) as out:
-            self._ledger.pack(out)
+            self._copy.pack(out)
 
     def take_changes(self, channel: ThreadChannel) -> dict[str, object]:
         os.makedirs(self._workspace, exist_ok=True)
         with self._lock, io.BufferedReader(channel, PIECE_BYTES) as source:
-            failures = self._ledger.unpack(source, _UNLIMITED, keep_own=False)
+            failures = self._copy.unpack(source, _UNLIMITED, keep_own=False)
         return {"names": [failure[:200] for failure in failures[:5]]}
 
     def keep_shared(self, channel: ThreadChannel, wanted: dict[str, str]) -> dict[str, object]:
@@ -50,7 +51,7 @@ class FileRequests:
         _remove(place)
         os.makedirs(above := os.path.dirname(place), exist_ok=True)
         with io.BufferedReader(channel, PIECE_BYTES) as source:
-            if failures := Ledger(above).unpack(source, _UNLIMITED, keep_own=False):
+            if failures := SyncedFolder(above).unpack(source, _UNLIMITED, keep_own=False):
                 raise ValueError(failures[0])
         below = [f"{top}/{name}" for top, tops, names in os.walk(place) for name in tops + names]
         for path in (place, *below):
@@ -68,39 +69,17 @@ class FileRequests:
                         _remove(f"{folder}/{name}")
 
     def read(self, channel: ThreadChannel, root: str, path: str, max_bytes: int) -> None:
-        with parent_of(root, path) as (folder, name):
-            descriptor = os.open(name, FILE, dir_fd=folder)
-        try:
-            status = os.fstat(descriptor)
-            if not stat.S_ISREG(status.st_mode):
-                raise ValueError("It is not a regular file")
-            if status.st_size > max_bytes:
-                raise ValueError(f"It has {status.st_size:,} bytes; the limit is {max_bytes:,}")
-            for offset in range(0, status.st_size, PIECE_BYTES):
-                channel.write(os.read(descriptor, min(PIECE_BYTES, status.st_size - offset)))
-        finally:
-            os.close(descriptor)
+        with closing(OpenFile(root, path, max_bytes)) as opened:
+            for offset in range(0, opened.size, PIECE_BYTES):
+                channel.write(os.read(opened.descriptor, min(PIECE_BYTES, opened.size - offset)))
 
     def write(self, channel: ThreadChannel, root: str, path: str, size: int) -> None:
-        with parent_of(root, path, create=True) as (folder, name), draft_in(root) as draft:
-            with open(draft, "xb") as file:
-                while size:
-                    if not (piece := channel.receive()):
-                        raise ValueError("It was cut off")
-                    size -= file.write(piece)
-                with suppress(FileNotFoundError):
-                    old = os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode
-                    if stat.S_ISREG(old):
-                        os.fchmod(file.fileno(), old & 0o777)
-            os.rename(draft, name, dst_dir_fd=folder)
+        with io.BufferedReader(channel, PIECE_BYTES) as source:
+            write(root, path, pieces_of(source, size))
 
     def entries(self, channel: ThreadChannel, root: str, path: str) -> None:
-        """Sends each name with its size, or with None for a folder."""
-        with parent_of(root, f"{path}/.") as (folder, _), os.scandir(folder) as found:
-            statuses = {entry.name: entry.stat(follow_symlinks=False) for entry in found}
-        sizes = {n: None if stat.S_ISDIR(s.st_mode) else s.st_size for n, s in statuses.items()}
         with io.BufferedWriter(channel, PIECE_BYTES) as out:
-            out.write(json.dumps(sizes).encode())
+            out.write(json.dumps(entry_sizes(root, path)).encode())
 
 
 def _remove(path: str) -> None:

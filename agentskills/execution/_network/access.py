@@ -18,6 +18,7 @@ from agentskills.execution._network.domains import (
 from agentskills.execution._network.grants import NetworkGrant
 from agentskills.execution._services import ConnectionHandler
 from agentskills.sessions import Session
+from agentskills.sessions._session import workspace_owner
 
 Resolver: TypeAlias = Callable[[str], Awaitable[list[Address]]]
 
@@ -60,7 +61,8 @@ class Access:
     Attributes:
         secrets: By variable. None if the session has no value, which leaves the variable unset.
         has_network: The command has `network=True`, and needs the proxy only for its secrets.
-        own_ports: Services on its own loopback. They come here if a grant has taken that address.
+        own_ports: The host's services on the command's loopback. Requests for them reach the proxy
+            if a grant names that address.
     """
 
     domains: Sequence[Domain] = ()
@@ -111,9 +113,9 @@ class Access:
 
 
 def _placeholder(session: Session, name: str) -> str:
-    """The same on every worker, so that a script can keep it in a file.
+    """The same on every worker, and for all who share the workspace, so a file can keep it.
 
     It need not be hard to guess: a proxy fills in only the placeholders of its own command.
     """
-    owner = json.dumps([session.tenant, session.user_id, session.id, name])
-    return f"placeholder_{hashlib.sha256(owner.encode()).hexdigest()[:32]}"
+    key = json.dumps([session.tenant, session.user_id, workspace_owner(session).id, name])
+    return f"placeholder_{hashlib.sha256(key.encode()).hexdigest()[:32]}"

@@ -1,7 +1,7 @@
 """Gives each command its account at the proxy, and the variables that point programs there."""
 
 import hashlib
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from functools import partial
@@ -12,16 +12,17 @@ from anyio import to_thread
 
 from agentskills._internal.concurrency import LoopResource
 from agentskills.events import NetworkEvent
+from agentskills.execution._grant import Grant
 from agentskills.execution._network.access import Access
 from agentskills.execution._packages.service import PRIVATE_PORT as MIRROR_PORT
+from agentskills.execution._plan import Plan
 from agentskills.execution._services import HostService, on_hosts_loopback
 from agentskills.execution._start.furnish import START
+from agentskills.execution._workspaces import Workspaces
 from agentskills.tools import ToolContext
 
 if TYPE_CHECKING:
     from agentskills.execution._network.proxy import Proxy
-    from agentskills.execution._plan import Plan
-    from agentskills.execution._setup import ExecutionSetup
 
 _PORT = MIRROR_PORT + 1
 _LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
@@ -37,8 +38,10 @@ _LONE_SCRIPTS_ONLY = (
 class NetworkService:
     """Every command gets an account, also one with no domain, so that it is told why it fails."""
 
-    def __init__(self, setup: "ExecutionSetup") -> None:
-        self._setup = setup
+    def __init__(
+        self, grants: Sequence[Grant], workspaces: Workspaces, *, in_workbench: bool
+    ) -> None:
+        self._grants, self._workspaces, self._in_workbench = grants, workspaces, in_workbench
         self._opened = LoopResource(self._open)
 
     async def open(self) -> None:
@@ -50,7 +53,7 @@ class NetworkService:
 
     @asynccontextmanager
     async def for_command(
-        self, context: ToolContext[Any], plan: "Plan"
+        self, context: ToolContext[Any], plan: Plan, mirror: HostService
     ) -> AsyncIterator[HostService]:
         session, grants = context.session, [grant.proxied for grant in plan.grants]
         if plan.has_network and not any(grant.secrets for grant in grants):
@@ -62,13 +65,10 @@ class NetworkService:
             if not allowed and self._lost_its_grant(plan) and not account.notes:
                 account.notes.append(_LONE_SCRIPTS_ONLY)
 
-        access = await Access.of(grants, session, plan.has_network)
-        if workbench := self._setup.workbench:
-            mirror = await workbench.packages.access(on_hosts_network=plan.has_network)
-            access = replace(access, own_ports=mirror.ports)
+        access = replace(await Access.of(grants, session, plan.has_network), own_ports=mirror.ports)
         proxy, authorities = await self._opened.get()
         # A login that leaks through a shared file must not work from another loopback.
-        scope = self._setup.workspaces.computer_name(session), plan.is_privileged
+        scope = self._workspaces.computer_name(session), plan.is_privileged
         serve = partial(proxy.serve, scope)
         async with AsyncExitStack() as stack:
             account = stack.enter_context(proxy.account(scope, access, report))
@@ -83,9 +83,9 @@ class NetworkService:
                 notes=account.notes,
             )
 
-    def _lost_its_grant(self, plan: "Plan") -> bool:
+    def _lost_its_grant(self, plan: Plan) -> bool:
         keys = {key for skill, _ in plan.scripts for key in skill.keys}
-        has_one = any(g.skill in keys and g.proxied.needs_proxy for g in self._setup.grants)
+        has_one = any(g.skill in keys and g.proxied.needs_proxy for g in self._grants)
         return has_one and not plan.is_privileged
 
     def _variables(self, access: Access, address: str) -> dict[str, str]:
@@ -93,8 +93,8 @@ class NetworkService:
         direct = [name for name in _LOOPBACK_NAMES if name not in named]
         env = dict.fromkeys(_PROXY_VARIABLES, address)
         env["NO_PROXY"] = env["no_proxy"] = ",".join(direct)
-        env["GIT_HTTP_PROXY_AUTHMETHOD"] = "basic"  # Else it first tries without the login.
-        if not self._setup.workbench:  # There node_preload.cjs loads it.
+        env["GIT_HTTP_PROXY_AUTHMETHOD"] = "basic"  # Else git first tries without the login.
+        if not self._in_workbench:  # In the workbench, node_preload.cjs loads this file.
             env["NODE_OPTIONS"] = f'--require "{START}/node_proxy.cjs"'
         return env | {name: each.placeholder for name, each in access.secrets.items() if each}
 
@@ -106,11 +106,10 @@ class NetworkService:
         from agentskills.execution._network.outbound import Outbound
         from agentskills.execution._network.proxy import Proxy
 
-        has_secrets = any(grant.proxied.secrets for grant in self._setup.grants)
+        has_secrets = any(grant.proxied.secrets for grant in self._grants)
         trusted, authority = trusted_by_host(), Authority() if has_secrets else None
         pem = (trusted + (authority.certificate if authority else "")).encode()
-        path = (
-            self._setup.scratch.root() / f"authorities-{hashlib.sha256(pem).hexdigest()[:16]}.pem"
-        )
+        digest = hashlib.sha256(pem).hexdigest()[:16]
+        path = self._workspaces.scratch.root() / f"authorities-{digest}.pem"
         path.write_bytes(pem)
         return Proxy(Outbound(trusted), authority), path

@@ -10,7 +10,7 @@ import json
 import os
 import stat
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from contextlib import aclosing, asynccontextmanager, suppress
+from contextlib import aclosing, asynccontextmanager, closing, suppress
 from typing import NamedTuple
 
 from anyio import to_thread
@@ -18,6 +18,8 @@ from anyio import to_thread
 from agentskills._internal.concurrency import PerLoop, run_together, uninterrupted
 from agentskills.errors import WorkspaceError
 from agentskills.execution import _confined_files
+from agentskills.execution._confined_files import ANY_SIZE, EntryState
+from agentskills.execution._listing import walk
 from agentskills.execution._s3.bucket import Bucket
 from agentskills.execution._workspace import Workspace
 
@@ -52,7 +54,7 @@ class LocalCopy:
         self._fence = 0
         self._listed: dict[str, ManifestEntry] = {}
         # The manifest's entries that the copy has, each with its state on disk when copied.
-        self._copied: dict[str, tuple[ManifestEntry, object]] = {}
+        self._copied: dict[str, tuple[ManifestEntry, EntryState | None]] = {}
 
     async def refresh(self) -> None:
         async with self._lock.get():
@@ -117,7 +119,7 @@ class LocalCopy:
         )
         for path in changed:
             self._copied.pop(path, None)
-        self._copied |= {path: (item, _state(found[path])) for path, item in items.items()}
+        self._copied |= {path: (item, found[path]) for path, item in items.items()}
         if keys := [self._key(item.content) for item in unlisted if stat.S_ISREG(item.mode)]:
             with suppress(WorkspaceError):  # Objects that stay are deleted with the session.
                 await self._bucket.delete(keys)
@@ -164,28 +166,42 @@ class LocalCopy:
             self._version, self._fence, self._listed = version, fence, listed
         return bool(version)
 
-    async def _upload(self, path: str, status: os.stat_result) -> ManifestEntry:
-        if stat.S_ISDIR(status.st_mode):
+    async def _upload(self, path: str, state: EntryState) -> ManifestEntry:
+        mode, size, modified_ns, _ = state
+        if stat.S_ISDIR(mode):
             return ManifestEntry(stat.S_IFDIR)
-        if stat.S_ISLNK(status.st_mode):
+        if stat.S_ISLNK(mode):
             target = await to_thread.run_sync(_confined_files.read_link, self._local.path, path)
             return ManifestEntry(stat.S_IFLNK, target)
-        name, limit = os.urandom(16).hex(), 2**62
-        if status.st_size <= _SMALL_BYTES:
-            await self._bucket.upload(
-                self._key(name), await self._local.read(path, max_bytes=limit)
-            )
+        key = self._key(name := os.urandom(16).hex())
+        if size <= _SMALL_BYTES:
+            await self._bucket.upload(key, await self._local.read(path, max_bytes=ANY_SIZE))
         else:
-            async with aclosing(self._local.stream(path, max_bytes=limit)) as pieces:
-                await self._bucket.upload(self._key(name), pieces)
-        return ManifestEntry(stat.S_IFREG | status.st_mode & 0o777, name, status.st_mtime_ns)
+            async with aclosing(self._local.stream(path, max_bytes=ANY_SIZE)) as pieces:
+                await self._bucket.upload(key, pieces)
+        return ManifestEntry(mode, name, modified_ns)
 
     async def _download(self, path: str) -> None:
         item = self._listed[path]
         if stat.S_ISREG(item.mode):
             await self._local.write(path, self._bucket.download(self._key(item.content)))
-        status = await to_thread.run_sync(_confined_files.restore, self._local.path, path, *item)
-        self._copied[path] = item, _state(status)
+        self._copied[path] = item, await to_thread.run_sync(self._restore, path, item)
+
+    def _restore(self, path: str, item: ManifestEntry) -> EntryState | None:
+        """Make a folder or a link, or give a downloaded file its mode and time."""
+        root = self._local.path
+        with _confined_files.changing(root, path) as (folder, name):
+            with suppress(FileExistsError):
+                if stat.S_ISDIR(item.mode):
+                    os.mkdir(name, dir_fd=folder)
+                elif stat.S_ISLNK(item.mode):
+                    os.symlink(item.content, name, dir_fd=folder)
+                else:
+                    with closing(_confined_files.OpenFile(root, path)) as file:
+                        _confined_files.set_mode_and_time(
+                            file.descriptor, item.mode, item.modified_ns
+                        )
+            return _confined_files.state_at(folder, name)
 
     def _remove(self, paths: Iterable[str]) -> None:
         for path in sorted(paths, reverse=True):
@@ -193,18 +209,16 @@ class LocalCopy:
             with suppress(WorkspaceError):  # It is gone, or is a folder with newer files in it.
                 _confined_files.delete(self._local.path, path, even_a_folder=True)
 
-    async def _on_disk(self) -> dict[str, os.stat_result]:
-        found = await to_thread.run_sync(_confined_files.walk, self._local.path)
-        kinds = stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK
+    async def _on_disk(self) -> dict[str, EntryState]:
         return {
-            path: status
-            for path, status in found.items()
-            if stat.S_IFMT(status.st_mode) in kinds and not _confined_files.is_draft(path)
+            path: state
+            for path, status in (await to_thread.run_sync(walk, self._local.path)).items()
+            if (state := _confined_files.state_of(status)) and not _confined_files.is_draft(path)
         }
 
-    def _changed(self, found: dict[str, os.stat_result]) -> set[str]:
-        now = {(path, _state(status)) for path, status in found.items()}
-        return {path for path, _ in now ^ {(p, state) for p, (_, state) in self._copied.items()}}
+    def _changed(self, found: dict[str, EntryState]) -> set[str]:
+        copied = {path: state for path, (_, state) in self._copied.items()}
+        return {path for path, _ in found.items() ^ copied.items()}
 
     def _key(self, name: str) -> str:
         return f"{self._name}/files/{name}"
@@ -224,11 +238,6 @@ def _as_a_tree(listed: dict[str, ManifestEntry]) -> dict[str, ManifestEntry]:
         while (path := path.rpartition("/")[0]) and path not in folders:
             folders[path] = ManifestEntry(stat.S_IFDIR)
     return listed | folders
-
-
-def _state(status: os.stat_result) -> object:
-    is_folder = stat.S_ISDIR(status.st_mode)
-    return is_folder or (status.st_ino, status.st_size, status.st_ctime_ns)
 
 
 async def _for_each(paths: Iterable[str], transfer: Callable[[str], Awaitable[None]]) -> None:

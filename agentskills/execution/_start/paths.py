@@ -1,4 +1,7 @@
-"""Which file a word of a command means. The host asks too, to choose grants and dependencies."""
+"""Which file a word of a command means.
+
+The host asks too: to choose a command's grants and dependencies, and for the file tools' paths.
+"""
 
 import os
 
@@ -83,13 +86,17 @@ class SkillPaths:
         option, equals, path = word.partition("=") if word.startswith("--") else ("", "", word)
         role = option or previous
         # A bare name is too often an output or a plain word to be taken for a skill's file.
-        may_be_theirs = "/" in path or role in _REQUIREMENTS_OPTIONS
+        may_be_a_skills = "/" in path or role in _REQUIREMENTS_OPTIONS
         is_output = role == "-o" or role.startswith("--out")
-        if may_be_theirs and not is_output and not self.is_here(path) and (at := self.find(path)):
-            path = self.absolute(*at)
+        if may_be_a_skills and not is_output and (found := self.only_in_a_skill(path)):
+            path = self.absolute(*found)
         elif self.folders and path.partition("/")[0] == BASE_DIR:
             path = next(iter(self.folders.values())) + path.removeprefix(BASE_DIR)
         return option + equals + path
+
+    def only_in_a_skill(self, path: str) -> tuple[str, str] | None:
+        """For data, as opposed to a script: a file in the current folder comes first."""
+        return None if self.is_here(path) else self.find(path)
 
     def find(self, given: str) -> tuple[str, str] | None:
         path = os.path.normpath(given.removeprefix(f"{BASE_DIR}/"))

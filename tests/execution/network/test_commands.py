@@ -16,6 +16,8 @@ from agentskills import Session
 from agentskills.errors import HookError, MissingExtraError, SandboxUnavailableError
 from agentskills.events import Event, NetworkEvent
 from agentskills.execution import NoSandbox, Secret
+from agentskills.hooks import DelegationHook
+from agentskills.testing import tool_call
 from tests.execution.backends import working
 from tests.execution.boxes import Boxes
 from tests.execution.network.stand_in import KEY
@@ -239,6 +241,20 @@ async def test_a_background_process_keeps_its_access(granted, service):
     await made.shell(f"{wait.format('go')}; {call}", background=True)
     assert (await made.shell(f"echo > go; {wait.format('reply')}; cat reply")).out == "hello"
     assert service.seen[0].headers["Authorization"] == KEY
+
+
+async def test_a_copy_of_the_agent_shares_its_computers_logins_and_placeholder(granted, service):
+    made = granted("computer")
+    DelegationHook().register(made.agent.bus)
+    wait = "until [ -s {} ]; do sleep 0.05; done"
+    call = f'curl -Ss -H "Authorization: $(cat kept)" https://{service.api}'
+    job = f"{wait.format('go')}; {call} > out 2>&1; mv out reply"
+    await made.shell("echo $TOKEN > kept")
+    await made.shell(job, background=True)
+    command = f"echo > go; {wait.format('reply')}; {call}"
+    made._calls["copy"] = [tool_call("execute_shell_command", command=command)]
+    await made.use(tool_call("delegate", task="copy"))
+    assert [seen.headers["Authorization"] for seen in service.seen] == [KEY, KEY]
 
 
 async def test_the_value_is_in_no_event_message_or_log(granted, service, caplog):

@@ -6,7 +6,7 @@ from typing import Any
 
 from agentskills._internal.concurrency import LoopResource, cancel_and_join
 from agentskills.errors import ConfigurationError
-from agentskills.execution._computers.base import ByteStream, Computers
+from agentskills.execution._computers.base import IDLE_SECONDS, MAX_COMPUTERS, ByteStream, Computers
 from agentskills.execution._computers.hard_limits import check_image_and_cpus, hard_limits
 from agentskills.execution._computers.kubernetes import checks
 from agentskills.execution._computers.kubernetes.api import Json, hold_api
@@ -44,8 +44,8 @@ class KubernetesComputers(Computers):
         warm: int = 0,
         cpus: float = 1,
         start_seconds: float = 180,
-        idle_seconds: float = 900,
-        max_computers: int = 64,
+        idle_seconds: float = IDLE_SECONDS,
+        max_computers: int = MAX_COMPUTERS,
     ) -> None:
         super().__init__(idle_seconds=idle_seconds, max_computers=max_computers)
         check_image_and_cpus(image, cpus)

@@ -1,8 +1,6 @@
-"""Where the file is that the model names to a file tool."""
+"""Where a file tool's path leads: to the workspace, a skill, or the session's computer."""
 
-import os
 import re
-import stat
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -11,11 +9,11 @@ from typing import Protocol
 
 from anyio import to_thread
 
+from agentskills._internal.concurrency import with_breaks
 from agentskills.errors import ToolError, WorkspaceError
 from agentskills.execution import _confined_files, _workbench
-from agentskills.execution._computers.guest import RequestFailed
-from agentskills.execution._computers.remote import RemoteComputer
-from agentskills.execution._setup import ExecutionSetup, StagedSkill
+from agentskills.execution._setup import ExecutionSetup
+from agentskills.execution._staging import StagedSkill, skill_paths
 from agentskills.sessions import Session
 from agentskills.sessions._session import workspace_owner
 
@@ -42,30 +40,11 @@ class _OnHost:
         return await to_thread.run_sync(_confined_files.read, self.root, self.path, max_bytes)
 
     async def write(self, content: bytes) -> None:
-        await to_thread.run_sync(_confined_files.write, self.root, self.path, content)
+        await to_thread.run_sync(_confined_files.write, self.root, self.path, [content])
 
     async def entries(self) -> dict[str, int | None]:
-        found = await to_thread.run_sync(_confined_files.entries, self.root, self.path)
-        return {name: None if stat.S_ISDIR(s.st_mode) else s.st_size for name, s in found.items()}
-
-
-@dataclass(frozen=True, slots=True)
-class _OnComputer:
-    computer: RemoteComputer
-    session: Session
-    root: str
-    path: str
-
-    async def read(self, max_bytes: int) -> bytes:
-        return await self.computer.read(self.session, self.root, self.path, max_bytes)
-
-    async def write(self, content: bytes) -> None:
-        await self.computer.write(self.session, self.root, self.path, content)
-
-    async def entries(self) -> dict[str, int | None]:
-        return dict(
-            sorted((await self.computer.entries(self.session, self.root, self.path)).items())
-        )
+        sizes = _confined_files.entry_sizes
+        return await to_thread.run_sync(sizes, self.root, self.path, with_breaks)
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,7 +62,7 @@ class _SkillsFolder:
 
 
 @asynccontextmanager
-async def place_of(
+async def locate(
     setup: ExecutionSetup, session: Session, path: str, *, to_write: bool = False
 ) -> AsyncIterator[FileLocation]:
     """Where the file at `path` is. A path that only a loaded skill has is that skill's."""
@@ -100,10 +79,7 @@ async def place_of(
         root = next(filter(wanted.is_relative_to, _ONLY_ON_COMPUTER), None)
         if computers and setup.is_remote and root and ".." not in wanted.parts:
             async with computers.remote(owner, workspace) as computer:
-                try:
-                    yield _OnComputer(computer, owner, root, str(wanted.relative_to(root)))
-                except RequestFailed as error:
-                    raise WorkspaceError(f"{path}: {error}.") from None
+                yield computer.file(owner, root, str(wanted.relative_to(root)))
         elif setup.workbench and wanted == PurePosixPath(_workbench.SKILLS):
             yield _SkillsFolder(skills)
         else:
@@ -114,12 +90,13 @@ async def place_of(
                 await computers.exchange(owner, workspace)
 
 
-async def in_sandbox(setup: ExecutionSetup, session: Session, path: str) -> str:
+async def path_in_sandbox(setup: ExecutionSetup, session: Session, path: str) -> str:
     """The same file, as a command in the workbench sees it."""
     skills = await setup.loaded_skills(session)
     path = _expanded(path, skills)
-    owner = await _only_skill_with(path, skills, (await setup.workspaces.get(session)).path)
-    return f"{_workbench.SKILLS}/{owner.folder_name}/{path}" if owner else path
+    paths = skill_paths(skills, (await setup.workspaces.get(session)).path)
+    found = await to_thread.run_sync(paths.only_in_a_skill, path)
+    return "/".join([_workbench.SKILLS, *found]) if found else path
 
 
 async def _on_host(
@@ -149,8 +126,10 @@ async def _on_host(
             f"{path} is outside the working folder, /tmp, $HOME and the loaded skills. "
             "Use a command for other files."
         )
-    owner = None if to_write else await _only_skill_with(path, skills, workspace)
-    return _OnHost(owner.folder if owner else workspace, path)
+    paths = skill_paths(skills, workspace)
+    if skills and not to_write and (found := await to_thread.run_sync(paths.only_in_a_skill, path)):
+        return _OnHost(Path(paths.folders[found[0]]), found[1])
+    return _OnHost(workspace, path)
 
 
 def _expanded(path: str, skills: list[StagedSkill]) -> str:
@@ -159,11 +138,3 @@ def _expanded(path: str, skills: list[StagedSkill]) -> str:
         folder = f"{_workbench.SKILLS}/{latest.folder_name}"
         values["SKILL_DIR"] = values["CLAUDE_SKILL_DIR"] = folder
     return _VARIABLE.sub(lambda match: values.get(match[1] or match[2] or "HOME", match[0]), path)
-
-
-async def _only_skill_with(
-    path: str, skills: list[StagedSkill], workspace: Path
-) -> StagedSkill | None:
-    owner = next((skill for skill in skills if skill.has(path.removeprefix("./"))), None)
-    is_here = owner is not None and await to_thread.run_sync(os.path.lexists, workspace / path)
-    return None if is_here else owner
