@@ -32,6 +32,7 @@ plugins:
         python:
           paths: [.]
           options:
+            extensions: [dataclasses, docs/_site/reference.py] # Ours must run last.
             filters: ["!^_"]
             members_order: source
             inherited_members: true
