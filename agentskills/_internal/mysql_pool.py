@@ -27,8 +27,8 @@ _KINDS: dict[object, Kind] = {
     1021: "full",
     1114: "full",
     1040: "unreachable",  # Too many connections.
-    1053: "unreachable",  # It is shutting down.
-    1290: "unreachable",  # It is read-only, as after a failover.
+    1053: "unreachable",  # The server is shutting down.
+    1290: "unreachable",  # The server is read-only, as after a failover.
     1927: "unreachable",  # The connection was killed.
     2003: "unreachable",  # These three are the client's, for a connection that fails.
     2006: "unreachable",

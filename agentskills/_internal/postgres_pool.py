@@ -28,7 +28,7 @@ _KINDS: dict[object, Kind] = {
     "42501": "denied",
     "53100": "full",
     "53300": "unreachable",  # Too many connections.
-    "25006": "unreachable",  # It is read-only, as after a failover.
+    "25006": "unreachable",  # The server is read-only, as after a failover.
     "08": "unreachable",  # The whole class: a connection has failed.
     "57": "unreachable",  # The whole class: it is stopping or starting.
 }
@@ -57,7 +57,7 @@ def quoted(identifier: str) -> str:
 
 
 async def take_turn(connection: Connection) -> None:
-    """Until the transaction ends. Despite IF NOT EXISTS, two that create one table collide."""
+    """Lock until the transaction ends. Despite IF NOT EXISTS, two creators of a table collide."""
     await connection.execute(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
 
 
@@ -186,7 +186,8 @@ class PostgresPool(Pool):
 
         async def connect_bound(context: ssl.SSLContext) -> Any:
             if self._bound_tls:
-                with suppress(ssl.SSLCertVerificationError):  # It may have a new certificate.
+                # The server may have a new certificate.
+                with suppress(ssl.SSLCertVerificationError):
                     return await connect(self._bound_tls)
             login = {"user": self.user, "database": database, **settings}
             certificate = await proven_certificate(address, context, login, password)

@@ -45,7 +45,7 @@ class PostgresTLS:
     """What a connection must have. Reads files, so make it in a thread.
 
     Args:
-        options: Those of the address.
+        options: The address's options.
         insist: Verify the server, whatever `sslmode` says.
     """
 

@@ -24,7 +24,7 @@ class TemporaryFolder:
 
     def __init__(self) -> None:
         _remove_abandoned()
-        # It gets its name only once it is locked, or another process could sweep it away.
+        # The folder gets its name only once it is locked, or another process could sweep it away.
         unnamed = Path(tempfile.mkdtemp(prefix="agentskills-new-")).resolve()
         claim = _try_lock(unnamed)
         self.path = unnamed.rename(unnamed.with_name(_PREFIX + os.urandom(8).hex()))

@@ -31,8 +31,8 @@ class Command:
 
     Attributes:
         programs: The words of each simple command in it.
-        needs_shell: It has operators, redirects or substitutions.
-        is_one_program: Nothing else runs, and nothing sets its variables.
+        needs_shell: The line has operators, redirects or substitutions.
+        is_one_program: Nothing else runs, and nothing sets the program's variables.
     """
 
     text: str

@@ -63,14 +63,18 @@ class Draft:
         with suppress(OSError):  # Where nothing can be locked, nothing is swept.
             lock(self.descriptor, wait=False)
 
-    def publish(self, copy_of: EntryState | None = None) -> None:
-        """The file gets the mode and time of `copy_of`, or else the mode of the one it replaces."""
+    def publish(self, copy_of: EntryState | None = None) -> EntryState | None:
+        """Name the file, and return its state.
+
+        The file gets the mode and time of `copy_of`, or else the mode of the file that it replaces.
+        """
         with changing(self._root, self._path) as (folder, name):
             if copy_of:
                 set_mode_and_time(self.descriptor, copy_of[0], copy_of[2])
             elif (old := state_at(folder, name)) and stat.S_ISREG(old[0]):
                 os.fchmod(self.descriptor, old[0] & 0o777)
             os.rename(self._draft, name, dst_dir_fd=folder)
+        return state_of(os.fstat(self.descriptor))
 
     def close(self) -> None:
         os.close(self.descriptor)
@@ -103,11 +107,11 @@ def read(root: Root, path: str, max_bytes: int) -> bytes:
 
 def write(
     root: Root, path: str, pieces: Iterable[bytes], copy_of: EntryState | None = None
-) -> None:
+) -> EntryState | None:
     with closing(Draft(root, path)) as draft:
         with explained(path), open(draft.descriptor, "wb", closefd=False) as file:
             file.writelines(pieces)
-        draft.publish(copy_of)
+        return draft.publish(copy_of)
 
 
 def delete(root: Root, path: str, *, even_a_folder: bool = False) -> None:

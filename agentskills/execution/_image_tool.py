@@ -15,7 +15,7 @@ from agentskills.errors import SandboxUnavailableError, ToolError
 from agentskills.execution._command import parse
 from agentskills.execution._locations import locate, path_in_sandbox
 from agentskills.execution._runner import CommandRunner
-from agentskills.execution._start.furnish import START
+from agentskills.execution._start.provision import START
 from agentskills.execution._workbench import LINKS
 from agentskills.execution.sandbox import CommandLimits, OutputHandler, Policy
 from agentskills.execution.sandbox._system import readable_paths

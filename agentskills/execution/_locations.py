@@ -113,7 +113,7 @@ async def _on_host(
         places |= {_workbench.WORKSPACE: workspace, str(workspace): workspace}
         if path.startswith("/") and not setup.is_remote:
             home = await setup.workspaces.home(session)
-            places |= await to_thread.run_sync(_workbench.furnish, home)
+            places |= await to_thread.run_sync(_workbench.make_session_folders, home)
     for place, folder in places.items():
         if PurePosixPath(path).is_relative_to(place):
             if to_write and any(folder == skill.folder for skill in skills):

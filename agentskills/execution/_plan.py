@@ -15,8 +15,8 @@ from agentskills.execution._packages.service import PRIVATE_PORT
 from agentskills.execution._services import ConnectionHandler, HostService, serve_listener
 from agentskills.execution._staging import StagedSkill, skill_paths
 from agentskills.execution._start import main as start
-from agentskills.execution._start.furnish import START
 from agentskills.execution._start.paths import is_interpreter
+from agentskills.execution._start.provision import START
 from agentskills.execution._system import System, bash_program, host_system, links_in
 from agentskills.execution.sandbox import CommandLimits, Policy, PrivateSystem
 from agentskills.execution.sandbox._system import paths_for_programs, readable_paths
@@ -172,7 +172,7 @@ class Plan:
         granted = [path for grant in grants for path in grant.read]
         write = [path for grant in grants for path in grant.write]
         self._check_other_sessions_stay_closed([*system, *granted, *write, workspace])
-        own = _workbench.furnish(home) if workbench else {"": home}
+        own = _workbench.make_session_folders(home) if workbench else {"": home}
         write = [workspace, *own.values(), *write]
         write = [path for path in write if not _is_inside(path.parent, write)]
         # A path inside a writable one is open already, and a script could swap it for a link.

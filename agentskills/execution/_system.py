@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agentskills.errors import SandboxUnavailableError
-from agentskills.execution._start import furnish
-from agentskills.execution._start.furnish import START
+from agentskills.execution._start import provision
 from agentskills.execution._start.main import PIP
+from agentskills.execution._start.provision import START
 from agentskills.execution.sandbox._system import SITE, node_program, search_path
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class System:
-    """What `furnish.survey` found, and where the folders `_start` and `_site` are there."""
+    """What `provision.survey` found, and where the folders `_start` and `_site` are there."""
 
     name: str
     search_path: str
@@ -27,9 +27,9 @@ class System:
     @property
     def description(self) -> str:
         """What the model is told of this system."""
-        has = [name for name in furnish.PROGRAMS if name in self.programs]
-        lacks = [name for name in furnish.PROGRAMS if name not in has]
-        browser = next((name for name in furnish.BROWSERS if name in self.browsers), None)
+        has = [name for name in provision.PROGRAMS if name in self.programs]
+        lacks = [name for name in provision.PROGRAMS if name not in has]
+        browser = next((name for name in provision.BROWSERS if name in self.browsers), None)
         (has if browser else lacks).append(browser or "a browser")
         lists = {"It has": has, "It lacks": lacks}
         sentences = [f"{verb} {', '.join(names)}." for verb, names in lists.items() if names]
@@ -46,7 +46,7 @@ class Links:
 
 @functools.cache
 def host_system() -> System:
-    return System(**furnish.survey(search_path()))  # type: ignore[arg-type]
+    return System(**provision.survey(search_path()))  # type: ignore[arg-type]
 
 
 def bash_program() -> str | None:
@@ -62,6 +62,6 @@ def links_in(root: Path, *, for_workbench: bool) -> Links:
     more = [*PIP, *host_system().browsers] if for_workbench else []
     try:
         node = node_program()
-        return Links(folder, furnish.make_links(folder, str(node) if node else None, more))
+        return Links(folder, provision.make_links(folder, str(node) if node else None, more))
     except PermissionError as error:
         raise SandboxUnavailableError(f"{error}. Install agentskills again.") from error

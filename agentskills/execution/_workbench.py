@@ -9,7 +9,7 @@ from pathlib import Path
 from agentskills._internal.temporary import remove_tree
 from agentskills.execution._computers.base import Computers
 from agentskills.execution._packages.service import PackageService
-from agentskills.execution._start.furnish import make_environment, make_home
+from agentskills.execution._start.provision import make_environment, make_home
 from agentskills.execution._system import System
 
 DISK_BYTES = 4 * 2**30
@@ -44,7 +44,7 @@ class Workbench:
         self.packages = PackageService(is_on=install)
 
 
-def furnish(folder: Path) -> dict[str, Path]:
+def make_session_folders(folder: Path) -> dict[str, Path]:
     """Make a session's own places in `folder`, which no command sees as a whole. This blocks."""
     # An environment is bound to the host's interpreter, and a lasting folder can outlive that.
     host = hashlib.sha256(f"{sys.executable} {sys.version}".encode()).hexdigest()[:12]

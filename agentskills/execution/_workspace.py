@@ -129,7 +129,7 @@ class SessionWorkspace(Workspace):
 
     @asynccontextmanager
     async def changing(self, fence: int | None) -> AsyncIterator[None]:
-        """Around a command or an edit by the holder of the claim with this fence."""
+        """Wraps a command or an edit. `fence` is that of the session's claim."""
         async with self._changing(fence):
             if self._before_call is None:
                 baseline = await to_thread.run_sync(Baseline, self.path, self._baseline_entries)
@@ -139,7 +139,7 @@ class SessionWorkspace(Workspace):
 
     @asynccontextmanager
     async def reading(self) -> AsyncIterator[None]:
-        """Around reading the files under `path` directly."""
+        """Wraps code that reads the files under `path` directly."""
         await self._refresh()
         yield
 

@@ -25,7 +25,7 @@ from agentskills.sessions import Session
 from agentskills.sessions._session import caller_of, is_stored, is_throwaway, workspace_owner
 
 _MAX_REMEMBERED = 1000
-_SUB_AGENTS = ".sub"  # After a session's name: where its unfinished sub-agents have their folders.
+_SUB_AGENTS = ".sub"  # Added to a session's folder name, for its unfinished sub-agents' folders.
 
 
 class Workspaces:
@@ -69,7 +69,7 @@ class Workspaces:
 
     @asynccontextmanager
     async def changing(self, session: Session) -> AsyncIterator[SessionWorkspace]:
-        """Around each command and each edit that the model asks for."""
+        """Wraps each command and each edit that the model asks for."""
         workspace = await self.get(session)
         async with workspace.changing(workspace_owner(session).fence):
             yield workspace

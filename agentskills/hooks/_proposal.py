@@ -139,7 +139,7 @@ class ProposalHook:
         for each in earlier:  # The same call may be made again after a crash.
             if (each.state, each.session_id, each.by, each.digest) == this:
                 return each
-        # It is based on the version that the model has seen, which need not be the live one.
+        # The draft is based on the version that the model has seen, which need not be the live one.
         seen, based_on = versions.key(skill.name, session), None
         if seen and seen.owner == registry.tenant and seen.number <= len(earlier):
             base = earlier[seen.number - 1]

@@ -121,7 +121,7 @@ class SkillUsageHook:
 
     def _counts_of(self, key: VersionKey, tenant: str | None) -> Counter[str]:
         if self._writer is None or self._writer.done():
-            # It serves every call, so it carries no call's context variables.
+            # The writer serves every call, so it carries no call's context variables.
             self._writer = asyncio.create_task(self._write_soon(), context=contextvars.Context())
         return self._counts[key, tenant]
 

@@ -53,9 +53,9 @@ class SkillUsage:
         tenant: The tenant whose sessions used it, if the usage is split by tenant.
         day: The date in UTC, if the usage is split by day.
         runs: Calls that ended while the version was active, with an answer or an error.
-        failed_runs: Those that ended in an error, or ran out of rounds.
+        failed_runs: The runs that ended in an error, or ran out of rounds.
         failed_scripts: Errors of the version's scripts, and of the tools bound to the skill.
-        input_tokens: Of the requests that were made while the version was active.
+        input_tokens: The input of the requests that were made while the version was active.
     """
 
     name: str

@@ -89,7 +89,7 @@ class VersionStore:
             await self._java.prepare()
 
     async def _list(self, db: Transaction) -> tuple[list[Release], list[str]]:
-        """Also returns the names of the skills that someone has changed in Java's tables."""
+        """The releases, and the names of the skills that someone has changed in Java's tables."""
         rows = await db.query(
             "SELECT skill_key, stable, canary, share, name, mirrored FROM {skills} "
             "WHERE owner_key = ? AND (stable > 0 OR canary > 0)",
@@ -136,7 +136,7 @@ class VersionStore:
         return changed
 
     async def _java_revision(self, history: SkillHistory) -> str | None:
-        """Of the skill's row. A row that is no usable skill counts as unchanged."""
+        """The revision of the skill's row. A row that is no usable skill counts as unchanged."""
         if not self._java:
             return history.mirrored
         if (found := await self._java.summary(history.name, history.db.connection)) is None:

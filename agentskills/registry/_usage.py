@@ -37,7 +37,7 @@ async def add_usage(db: Transaction, usage: Iterable[SkillUsage]) -> None:
 async def read_usage(
     db: Transaction, owner: str | None, name: str | None, by: Collection[str], days: int | None
 ) -> list[SkillUsage]:
-    """Of all of one skill's versions, or of every skill's live and used ones."""
+    """The usage of all of one skill's versions, or of every skill's live and used ones."""
     groups = ", ".join(["s.name", "v.number", *(f"u.{column}" for column in by)])
     which = "s.skill_key = ?"
     if name is None:

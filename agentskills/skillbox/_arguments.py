@@ -31,7 +31,7 @@ def with_arguments(text: str, skill: AgentSkill, arguments: str) -> str:
 
 
 def command_with_arguments(command: str, skill: AgentSkill, arguments: str) -> str:
-    """They reach bash as variables and parameters, so that no word of the user's is run as code."""
+    """Arguments reach bash as variables and parameters, so no word of the user's is run as code."""
     names = _names(skill)
     if not _placeholders(names).search(command):
         return command

@@ -231,7 +231,7 @@ class SkillBox:
         return [entry.summary for entry in self._rights.view(session).listed.values()]
 
     async def user_skills(self, session: Session) -> list[SkillSummary]:
-        """Those that this session's user may load: the catalogue, and any `manual_skills`."""
+        """The skills that this session's user may load: the catalogue, and any `manual_skills`."""
         await self._rights.ensure_read(session)
         entries = self._rights.view(session).entries.values()
         return [entry.summary for entry in entries if entry.is_listed or self._manual_skills]
@@ -283,7 +283,7 @@ class SkillBox:
         return await self._loader.preload(entry, session, command)
 
     def skills_with_tool(self, name: str, session: Session) -> list[SkillSummary]:
-        """Those that the session may use, and that this tool is bound to."""
+        """The skills that the session may use, and that this tool is bound to."""
         entries = self._rights.owners(self.toolkit.groups_of(name), session)
         return [entry.summary for entry in entries]
 
@@ -298,7 +298,7 @@ class SkillBox:
         self._rights.switch(skill_id, active, session)
 
     def active_skills(self, session: Session) -> list[SkillSummary]:
-        """Those that are loaded or switched on, the latest last."""
+        """The skills that are loaded or switched on, the latest last."""
         return [entry.summary for entry in self._rights.active(session).values()]
 
     def is_skill_active(self, skill_id: str, session: Session) -> bool:

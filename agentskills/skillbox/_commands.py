@@ -38,7 +38,7 @@ class SkillCommands:
 
     def register(self, bus: EventBus) -> None:
         bus.subscribe(PreCallEvent, self._note_preloads, Priority.LOAD_SKILLS + 1)
-        # Not before the first request: until then, a hook may still turn the call away.
+        # Commands wait for the first request: until then, a hook may still turn the call away.
         bus.subscribe(PreReasoningEvent, self._run_for_preloads, Priority.SHOW_SKILLS - 1)
         bus.subscribe(PreActingEvent, self._forget_before_load, Priority.LAST)
         bus.subscribe(PostActingEvent, self._run_for_load, Priority.EARLY)
@@ -96,7 +96,7 @@ def _filled(text: str, outputs: Mapping[str, str]) -> str:
 
 
 async def _run_commands(skill: AgentSkill, session: Session) -> dict[str, str]:
-    """Those that have no output yet. They come from the skill alone, never from its arguments."""
+    """Run the commands that have no output yet. Only the skill's own text can hold a command."""
     run, arguments = ledger_of(session).active, arguments_of(skill.name, session)
     known, outputs = session.plugin_state.get(_OUTPUTS, {}).get(skill.name, {}), {}
     for found in islice(_COMMAND.finditer(skill.skill_content), _MAX_COMMANDS):

@@ -189,7 +189,7 @@ class CodeExecutionBuilder:
         setup.configure(self._workbench, self._grants, shell.limits if shell else None)
         if shell and runner:
             runner.setup = setup
-            if was_described or setup.workbench or setup.network:  # Else a host's own text stays.
+            if was_described or setup.workbench or setup.network:  # A plain shell's text stays.
                 shell._describe()
 
     def _check_grants_for_remote_computers(self) -> None:

@@ -29,8 +29,8 @@ _REST_FACTOR = 10  # However many skills there are, polling takes at most a tent
 
 
 @dataclass(slots=True)
-class _RepositoryListing:
-    """The last good listing of one repository; None until there has been one."""
+class _Source:
+    """One repository and its last good listing. `entries` is None until there has been one."""
 
     repository: AgentSkillRepository
     entries: dict[Hashable, SkillEntry] | None = None
@@ -58,7 +58,7 @@ class Library:
         tenant: Hashable | None = None,
     ) -> None:
         self.repositories = repositories
-        self._shelves = [_RepositoryListing(repository) for repository in repositories]
+        self._sources = [_Source(repository) for repository in repositories]
         self._with_metadata = with_metadata
         self._budget = budget
         self._searcher = searcher
@@ -84,16 +84,16 @@ class Library:
     @property
     def is_read(self) -> bool:
         # Once read, always read: a failure keeps the last good listing.
-        self._is_read = self._is_read or all(s.entries is not None for s in self._shelves)
+        self._is_read = self._is_read or all(s.entries is not None for s in self._sources)
         return self._is_read
 
     @property
     def diagnostics(self) -> list[Diagnostic]:
-        found = [d for shelf in self._shelves for d in shelf.repository.diagnostics]
-        for shelf in self._shelves:
-            if shelf.failure:
+        found = [d for source in self._sources for d in source.repository.diagnostics]
+        for source in self._sources:
+            if source.failure:
                 remedy = "Its last good listing is in use."
-                found.append(Diagnostic(str(shelf.failure), remedy, severity="error"))
+                found.append(Diagnostic(str(source.failure), remedy, severity="error"))
         return found + self.snapshot.diagnostics
 
     def for_tenant(self, tenant: Hashable, repositories: Sequence[AgentSkillRepository]) -> Self:
@@ -139,57 +139,57 @@ class Library:
 
     async def refresh(self, *, only_unread: bool = False) -> None:
         """Raises for a repository that has never been read, as there is nothing to fall back on."""
-        await run_together([partial(self._read, shelf, only_unread) for shelf in self._shelves])
-        for shelf in self._shelves:
-            if shelf.failure and shelf.entries is None:
-                raise shelf.failure
+        await run_together([partial(self._read, source, only_unread) for source in self._sources])
+        for source in self._sources:
+            if source.failure and source.entries is None:
+                raise source.failure
 
     async def watch(self, override: float | None) -> None:
         """Poll each repository by itself, so a slow one holds up no other."""
 
-        async def poll(shelf: _RepositoryListing) -> None:
+        async def poll(source: _Source) -> None:
             while True:
-                await asyncio.sleep(shelf.wait(override))
-                await self._read(shelf, False)
+                await asyncio.sleep(source.wait(override))
+                await self._read(source, False)
 
-        polled = [shelf for shelf in self._shelves if shelf.wait(override) < math.inf]
-        await run_together([partial(poll, shelf) for shelf in polled])
+        polled = [source for source in self._sources if source.wait(override) < math.inf]
+        await run_together([partial(poll, source) for source in polled])
 
     def due_readings(
         self, override: float | None
     ) -> list[Callable[[], Coroutine[None, None, None]]]:
         """What `watch` would start now, for one who watches many libraries."""
-        due = [s for s in self._shelves if s.wait(override) <= 0 and not s.reading.get().locked()]
-        return [partial(self._read, shelf, False) for shelf in due]
+        due = [s for s in self._sources if s.wait(override) <= 0 and not s.reading.get().locked()]
+        return [partial(self._read, source, False) for source in due]
 
-    async def _read(self, shelf: _RepositoryListing, only_unread: bool) -> None:
-        earlier_failure = shelf.failure
-        async with shelf.reading.get():
+    async def _read(self, source: _Source, only_unread: bool) -> None:
+        earlier_failure = source.failure
+        async with source.reading.get():
             # Calls that queued behind a first reading share its outcome, good or bad.
-            if only_unread and (shelf.entries is not None or shelf.failure is not earlier_failure):
+            if only_unread and (
+                source.entries is not None or source.failure is not earlier_failure
+            ):
                 return
-            was_failing, started = shelf.failure is not None, time.monotonic()
-            was_read, is_large = shelf.entries is not None, len(shelf.entries or ()) >= _MANY
+            was_failing, started = source.failure is not None, time.monotonic()
+            was_read, is_large = source.entries is not None, len(source.entries or ()) >= _MANY
             try:
                 with self._searcher.paused() if is_large else nullcontext():
-                    await self._update(shelf, await _listing_of(shelf.repository))
+                    await self._update(source, await _listing_of(source.repository))
             except Exception as error:
-                shelf.failure = _as_our_error(shelf.repository, error)
+                source.failure = _as_our_error(source.repository, error)
             else:
-                shelf.failure = None
-            shelf.read_at = time.monotonic()
-            is_typical = shelf.failure is None and was_read
-            shelf.took = shelf.read_at - started if is_typical else 0
-        if shelf.entries is not None:
+                source.failure = None
+            source.read_at = time.monotonic()
+            is_typical = source.failure is None and was_read
+            source.took = source.read_at - started if is_typical else 0
+        if source.entries is not None:
             self._log_new_diagnostics()
-            if was_failing != (shelf.failure is not None):
-                await self._on_status(shelf.repository, shelf.failure)
+            if was_failing != (source.failure is not None):
+                await self._on_status(source.repository, source.failure)
 
-    async def _update(
-        self, shelf: _RepositoryListing, listing: Sequence[SkillSummary | Release]
-    ) -> None:
+    async def _update(self, source: _Source, listing: Sequence[SkillSummary | Release]) -> None:
         def entries_now() -> dict[Hashable, SkillEntry] | None:
-            known = shelf.entries or {}
+            known = source.entries or {}
             entries: dict[Hashable, SkillEntry] = {}
             for listed in listing:
                 key = listed.key if isinstance(listed, Release) else listed.name
@@ -197,14 +197,14 @@ class Library:
                 before = old and (old.release or old.summary)
                 unchanged = before is listed or before == listed
                 entries[key] = (
-                    old if old and unchanged else self.entry_for(listed, shelf.repository)
+                    old if old and unchanged else self.entry_for(listed, source.repository)
                 )
-            return None if entries == shelf.entries else entries
+            return None if entries == source.entries else entries
 
         if (
-            shelf.entries is not None
-            and len(listing) == len(shelf.entries) <= _FEW
-            and [entry.release or entry.summary for entry in shelf.entries.values()] == listing
+            source.entries is not None
+            and len(listing) == len(source.entries) <= _FEW
+            and [entry.release or entry.summary for entry in source.entries.values()] == listing
         ):
             return
         if (entries := await to_thread.run_sync(entries_now)) is None:
@@ -212,12 +212,12 @@ class Library:
         # Calls keep getting the old snapshot until the new one is ready.
         while True:
             changes = self._changes
-            snapshot = await to_thread.run_sync(self._build, shelf, entries)
-            if shelf.entries is not None:
+            snapshot = await to_thread.run_sync(self._build, source, entries)
+            if source.entries is not None:
                 await self._searcher.prepare(snapshot.everything)
             if changes == self._changes:
                 break
-        shelf.entries = entries
+        source.entries = entries
         self._changed()
         self._install(snapshot)
 
@@ -233,10 +233,10 @@ class Library:
 
     def _build(
         self,
-        updated: _RepositoryListing | None = None,
+        updated: _Source | None = None,
         entries: dict[Hashable, SkillEntry] | None = None,
     ) -> Snapshot:
-        listings = [(entries if s is updated else s.entries) or {} for s in self._shelves]
+        listings = [(entries if s is updated else s.entries) or {} for s in self._sources]
         layers = [[entry for entry in one.values() if self._is_kept(entry)] for one in listings]
         return Snapshot([*layers, list(self._registered.values())], self._budget, self._identity)
 

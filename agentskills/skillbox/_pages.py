@@ -100,7 +100,7 @@ def _page_ends(text: str, path: str) -> list[int]:
 
 
 def _cuts(text: str, is_markdown: bool) -> list[int]:
-    """Before a heading if there is one, else after a paragraph, a line or a word."""
+    """Where pages end: before a heading if possible, else after a paragraph, a line or a word."""
     headings = list(_headings(text)) if is_markdown else []
     ends, start = [], 0
     while (latest := start + PAGE_CHARS) < len(text):

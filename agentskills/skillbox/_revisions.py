@@ -17,7 +17,7 @@ _SEEN = "skill revisions"  # In `run_state`: those that the latest request showe
 
 
 class Revisions:
-    """Its handlers are sync, so that a call which they do not concern pays next to nothing."""
+    """The handlers are sync, so that a call which they do not concern pays next to nothing."""
 
     def __init__(self, box: SkillBox) -> None:
         self._box = box

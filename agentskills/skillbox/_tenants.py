@@ -25,7 +25,7 @@ _Repositories: TypeAlias = Iterable[AgentSkillRepository]
 TenantOf: TypeAlias = Callable[[Session], Hashable | None]
 TenantRepositories: TypeAlias = Callable[[Any], _Repositories | Awaitable[_Repositories]]
 
-_READINGS_PER_SECOND = 20  # Of all tenants together.
+_READINGS_PER_SECOND = 20  # The limit for all tenants together.
 _MAX_READINGS = 64
 # In a path, such a name is the folder of all tenants, or reaches another's.
 # A SKILL.md stands for the folder that it is in.

@@ -38,7 +38,7 @@ class SessionVersions:
 
     @classmethod
     def of(cls, session: Session) -> Self | None:
-        """None outside a call of an agent with a skill box."""
+        """The instance for the session's call. None outside a call of an agent with a box."""
         return session.call_state.get(cls)
 
     async def begin_call(self, session: Session) -> None:
@@ -52,7 +52,7 @@ class SessionVersions:
         return str(own.tenant) if own else session.tenant
 
     def key(self, name: str, session: Session) -> VersionKey | None:
-        """Of the version that this call has. None if the skill is not from a registry."""
+        """The key of the version that this call has. None if the skill is not from a registry."""
         entry = self._rights.call(session).permitted.entries.get(name)
         return entry.release.key if entry and entry.release else None
 

@@ -30,7 +30,7 @@ class SkillEntry:
     """One version of one skill. It is the same object for as long as the skill is unchanged.
 
     Attributes:
-        release: Which version it is, if it comes from a registry.
+        release: The version's number and share, if the skill comes from a registry.
         is_reviewed: False for a draft that the model wrote and tries by itself.
     """
 

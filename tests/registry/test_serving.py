@@ -7,6 +7,7 @@ import pytest
 from agentskills import ReActAgent, Session, SkillBox
 from agentskills.errors import SkillNotFoundError
 from agentskills.sessions import SQLiteSessionStore
+from agentskills.sessions._session import sub_agent_session
 from agentskills.testing import ScriptedModel, load_skill, tool_call
 from tests.registry.test_versions import refunds
 from tests.support.helpers import results, skill, wire
@@ -37,6 +38,14 @@ async def drafted(registry):
     await registry.save([refunds("One."), skill("shipping")])
     await registry.propose(refunds("Two."), by="ada")
     return registry
+
+
+async def test_a_sub_agent_gets_the_version_of_its_caller(drafted):
+    await drafted.publish("refunds", 2, by="maria", share=0.5)
+    box = box_of(drafted)
+    for caller in (Session(f"chat-{number}") for number in range(20)):
+        child = sub_agent_session("child", caller, shares_workspace=True, stored=False)
+        assert await box.get_skill("refunds", child) == await box.get_skill("refunds", caller)
 
 
 async def test_a_canary_goes_to_the_same_users_everywhere_and_keeps_them(drafted):

@@ -9,14 +9,14 @@ from agentskills.execution.sandbox import CommandLimits
 
 IDLE_SECONDS, MAX_COMPUTERS = 900, 64
 
-# These only get the stream onto descriptors 0 and 1. Its first line is the guest's code, so an
-# image holds nothing of ours, and a warm computer suits any release.
+# These programs only get the stream onto descriptors 0 and 1. The stream's first line is the
+# guest's code, so an image holds nothing of ours, and a warm computer suits any release.
 PYTHON_OPTIONS = ("-I", "-S", "-Xutf8", "-c")
 SINGLE = "exec(input())"
 _RESIDENT = (
-    "import os,socket;door=socket.socket(1);door.bind('\\0agentskills');door.listen();"
-    "door.settimeout({idle_seconds});caller=door.accept()[0];"
-    "[(os.dup2(d,n),os.close(d)) for n,d in enumerate(socket.recv_fds(caller,1,2)[1])];"
+    "import os,socket;listener=socket.socket(1);listener.bind('\\0agentskills');listener.listen();"
+    "listener.settimeout({idle_seconds});attacher=listener.accept()[0];"
+    "[(os.dup2(d,n),os.close(d)) for n,d in enumerate(socket.recv_fds(attacher,1,2)[1])];"
     "exec(open(0,closefd=False).readline())"
 )
 # The resident guest may not be listening yet. A command's `pkill python` must not cut the stream.

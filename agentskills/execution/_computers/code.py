@@ -21,7 +21,7 @@ for name, source in {sources!a}:
     module = sys.modules[name] = type(sys)(name)
     module.__package__ = name.rpartition(".")[0]
     exec(compile(source, name, "exec", optimize=1), vars(module))
-module.main({version!a}, globals().get("door"), globals().get("caller"))
+module.main({version!a}, globals().get("listener"), globals().get("attacher"))
 """
 
 

@@ -40,9 +40,9 @@ class Computer(ABC):
     """One session's computer, while this process is connected to it.
 
     Attributes:
-        id: It changes when the computer does, but not when another process connects.
-        users: How many tools are using it now.
-        has_processes: Whether any was left running after the latest command.
+        id: Changes when the computer is replaced, but not when another process connects.
+        users: How many tools are using the computer now.
+        has_processes: Whether any process was left running after the latest command.
     """
 
     system: System

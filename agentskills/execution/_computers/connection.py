@@ -30,7 +30,7 @@ class Channel:
         self._loss: str | None = None
 
     async def receive(self) -> tuple[int, bytes]:
-        """A kind of frame and its bytes. At the end that is `CLOSE`, or it raises."""
+        """The next frame's kind and bytes: `CLOSE` at the end. Raises `ComputerLost` if cut off."""
         await self._until(lambda: bool(self._inbox))
         if not self._inbox:
             return wire.CLOSE, b""

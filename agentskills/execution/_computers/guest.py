@@ -33,7 +33,7 @@ class RequestFailed(ToolError):
 
 
 class GuestReply(BaseModel):
-    """All that a guest can say. `_guest` has the meanings."""
+    """Every field that a guest can send. The code in `_guest` shows what each means."""
 
     model_config = ConfigDict(strict=True, str_max_length=500, defer_build=True)
 

@@ -27,7 +27,7 @@ from agentskills.sessions import Session
 class LocalComputer(Computer):
     """A computer on this machine. No mount can be added to its sandbox once that runs.
 
-    So skills appear as hard links in a read-only folder that is mounted from the start: the shelf.
+    So skills appear as hard links in a read-only folder that is mounted from the start.
     """
 
     def __init__(
@@ -43,19 +43,19 @@ class LocalComputer(Computer):
         super().__init__(name, workspace, limits, idle_seconds)
         self._workspaces, self._sandbox = workspaces, sandbox
         self._plan: Plan | None = plan
-        self._shelf: ScratchFolder | None = None
-        self._shelved: dict[str, Path] = {}
+        self._read_only_folder: ScratchFolder | None = None
+        self._linked: dict[str, Path] = {}
         self._mounted: dict[Path, int] = {}
 
     async def start(self, session: Session) -> None:
         plan, self._plan = self._plan, None
         assert plan
         home = await self._workspaces.home(session)
-        self._shelf = await self._workspaces.scratch.folder("shelf")
+        self._read_only_folder = await self._workspaces.scratch.folder("shared")
 
         def set_up() -> Policy:
             self.system = host_system()
-            read_only = {place: self._on_shelf(place) for place in (SKILLS, FROM_HOST)}
+            read_only = {place: self._on_host(place) for place in (SKILLS, FROM_HOST)}
             for folder in read_only.values():
                 folder.mkdir()
             policy = plan.policy_of_computer(read_only, home, self._limits)
@@ -81,31 +81,31 @@ class LocalComputer(Computer):
 
     async def aclose(self) -> None:
         await super().aclose()
-        if self._shelf:
-            await self._shelf.remove()
+        if self._read_only_folder:
+            await self._read_only_folder.remove()
 
     async def _share(self, wanted: Mapping[str, Path], session: Session) -> None:
-        await uninterrupted(to_thread.run_sync(self._shelve, wanted))
+        await uninterrupted(to_thread.run_sync(self._link_all, wanted))
 
-    def _shelve(self, wanted: Mapping[str, Path]) -> None:
-        for place, _ in self._shelved.items() - wanted.items():
-            if (path := self._on_shelf(place)).is_dir():
+    def _link_all(self, wanted: Mapping[str, Path]) -> None:
+        for place, _ in self._linked.items() - wanted.items():
+            if (path := self._on_host(place)).is_dir():
                 remove_tree(path)
             else:
                 path.unlink(missing_ok=True)
-            del self._shelved[place]
-        for place, source in wanted.items() - self._shelved.items():
+            del self._linked[place]
+        for place, source in wanted.items() - self._linked.items():
             if source.is_dir():
                 shutil.copytree(
-                    source, self._on_shelf(place), copy_function=_link, dirs_exist_ok=True
+                    source, self._on_host(place), copy_function=_link, dirs_exist_ok=True
                 )
             else:
-                _link(source, self._on_shelf(place))
-            self._shelved[place] = source
+                _link(source, self._on_host(place))
+            self._linked[place] = source
 
-    def _on_shelf(self, place: str) -> Path:
-        assert self._shelf
-        return self._shelf.path / Path(place).relative_to(SESSION)
+    def _on_host(self, place: str) -> Path:
+        assert self._read_only_folder
+        return self._read_only_folder.path / Path(place).relative_to(SESSION)
 
 
 def _link(source: str | Path, target: str | Path) -> None:

@@ -28,7 +28,7 @@ from agentskills.execution._computers.guest import RequestFailed
 from agentskills.execution._computers.transfers import RemoteFile, Request, download, upload
 from agentskills.execution._confined_files import MAX_ENTRIES
 from agentskills.execution._guest.sync import SyncedFolder
-from agentskills.execution._start.furnish import START
+from agentskills.execution._start.provision import START
 from agentskills.execution._system import System
 from agentskills.execution._workbench import (
     FROM_HOST,
@@ -47,7 +47,7 @@ from agentskills.sessions import Session
 _START, _SITE, _MORE_PACKAGES = f"{FROM_HOST}/_start", f"{FROM_HOST}/_site", f"{FROM_HOST}/python"
 _LISTING_BYTES = MAX_ENTRIES * 512  # A generous average for one entry's line.
 _FEW_ENTRIES = 200
-_FURNISH_SECONDS = 60
+_PROVISION_SECONDS = 60
 
 
 class RemoteComputer(Computer):
@@ -57,7 +57,7 @@ class RemoteComputer(Computer):
         super().__init__(name, workspace, limits, computers.idle_seconds)
         self._computers = computers
         self._python = ""
-        self._copy: SyncedFolder | None = None  # None while the guest may disagree with it.
+        self._copy: SyncedFolder | None = None  # None until it is compared with the guest's.
         self._syncing = asyncio.Lock()
         self._scanned_at: object = None  # When the host's copy was last scanned.
         self._notes: list[str] = []
@@ -69,7 +69,7 @@ class RemoteComputer(Computer):
         try:
             hello = await self._connect(connecting, session, [SESSION, "/tmp"], WORKSPACE)
             self._python = hello.python
-            await self._furnish(session)
+            await self._provision(session)
         except RequestFailed as error:
             raise _unfit(str(error)) from None
 
@@ -108,7 +108,7 @@ class RemoteComputer(Computer):
         self._shared = None
         await self.end_processes(session)
         await self._guest.request("clear", session.fence, folders=[SESSION, "/tmp", "/dev/shm"])
-        await self._furnish(session)
+        await self._provision(session)
 
     async def end_processes(self, session: Session) -> None:
         await self._guest.request("end_processes", session.fence)
@@ -134,7 +134,7 @@ class RemoteComputer(Computer):
             request = self._request("take_shared", session, place=place, version=versions[place])
             await upload(request, pack)
 
-    async def _furnish(self, session: Session) -> None:
+    async def _provision(self, session: Session) -> None:
         output = {"stdout": ClippedText(10_000), "stderr": ClippedText(500)}
 
         async def collect(text: str, channel: str) -> None:
@@ -148,10 +148,10 @@ class RemoteComputer(Computer):
                 collect,
                 {},
                 cleanup,
-                command=[self._python, "-I", "-Xutf8", f"{_START}/furnish.py", *arguments],
+                command=[self._python, "-I", "-Xutf8", f"{_START}/provision.py", *arguments],
                 cwd=WORKSPACE,
                 env={},
-                timeout=_FURNISH_SECONDS,
+                timeout=_PROVISION_SECONDS,
                 background=False,
                 log=f"{OUTPUT}/start.log",
             )
@@ -165,7 +165,7 @@ class RemoteComputer(Computer):
 
     @asynccontextmanager
     async def _sync(self) -> AsyncIterator[None]:
-        """Around a sync.
+        """Allows one sync at a time.
 
         After a failure, `prepare` compares both copies anew, and the host's wins.
         """

@@ -37,7 +37,7 @@ class RunningCommand:
     ) -> None:
         self._channel, self._processes, self._log = channel, processes, log
         self._is_background = background
-        self._pipes: dict[int, int] = {}  # Those that are still open, each with its kind of frame.
+        self._pipes: dict[int, int] = {}  # The open pipes, each with its kind of frame.
 
     def start(self, command: list[str], cwd: str, env: dict[str, str], timeout: float) -> None:
         deadline, write_ends = time.monotonic() + timeout, []
@@ -105,7 +105,7 @@ class RunningCommand:
             time.sleep(0.5)
 
     def _relay(self, take: Callable[[int, bytes], None], is_over: Callable[[], bool]) -> None:
-        """Until the pipes close or `is_over`. One more read then gets all that a pipe held."""
+        """Pass output on until the pipes close or `is_over`. A last read then empties the pipes."""
         is_last = False
         while self._pipes and not is_last:
             is_last = is_over()

@@ -102,19 +102,19 @@ class ThreadChannel(io.RawIOBase):
 
 
 class HostLink:
-    """`caller` leads to the process that handed the stream over, which exits when that closes."""
+    """`attacher` is a socket to the process that handed the stream over. Closing it ends that."""
 
     def __init__(
-        self, reader: io.BufferedReader, writer: io.BufferedWriter, caller: socket.socket | None
+        self, reader: io.BufferedReader, writer: io.BufferedWriter, attacher: socket.socket | None
     ) -> None:
-        self._reader, self._writer, self._caller = reader, writer, caller
+        self._reader, self._writer, self._attacher = reader, writer, attacher
         self._writing = threading.Lock()
         self._channels: dict[int, ThreadChannel] = {}
         self._numbers = iter(range(2, 2**32, 2))
         self.is_cut = False
 
     def serve(self, handle: Callable[[ThreadChannel, bytes], None]) -> None:
-        """Until the stream ends. `handle` gets each request, in a thread of its own."""
+        """Read frames until the stream ends. `handle` gets each request, in a thread of its own."""
         with suppress(OSError), self._reader:
             while len(header := self._reader.read(HEADER.size)) == HEADER.size:
                 number, kind, length = HEADER.unpack(header)
@@ -145,12 +145,12 @@ class HostLink:
             self.send(number, CLOSE)
 
     def cut(self) -> None:
-        """Ends its channels, and with them the commands that it was waiting for."""
+        """End the link's channels, and so the commands that this host was waiting for."""
         self.is_cut = True
         for channel in list(self._channels.values()):
             channel.deliver(CLOSE)
-        if self._caller:
-            self._caller.close()
+        if self._attacher:
+            self._attacher.close()
         in_thread(self._close)  # A write to a host that has stalled may be holding the lock.
 
     def _close(self) -> None:

@@ -1,4 +1,4 @@
-"""The guest's life: which host it serves, and when it ends."""
+"""The guest's main loop: which host the guest serves, and when the guest ends."""
 
 import gc
 import json
@@ -29,18 +29,18 @@ _FIRST_REQUEST_SECONDS = 60
 
 
 class Guest:
-    """`door` is where further hosts attach. Without one, the guest ends with its stream."""
+    """`listener` is where further hosts attach. Without one, the guest ends with its stream."""
 
-    def __init__(self, version: str, door: socket.socket | None) -> None:
-        self._version, self._door = version, door
+    def __init__(self, version: str, listener: socket.socket | None) -> None:
+        self._version, self._listener = version, listener
         self._id = os.urandom(8).hex()
         self._lock = threading.Lock()
         self._link: HostLink | None = None
         self._processes: Processes | None = None
-        self._files: FileRequests | None = None  # Not where the host's folders are mounted.
+        self._files: FileRequests | None = None  # None if the host's folders are mounted.
         self._ports = Ports(self._current_link)
         self._fence = 0
-        self._requests = 0  # Those that a host is waiting for.
+        self._requests = 0  # How many requests a host is waiting for.
         self._idle_seconds: float = _FIRST_REQUEST_SECONDS
         self._last_used = time.monotonic()
         self._is_over = False
@@ -57,23 +57,23 @@ class Guest:
             left = self._last_used + self._idle_seconds - time.monotonic()
             if left <= 0 and not self._requests:
                 break
-            watched = [self._woken, *filter(None, [self._door])]
+            watched = [self._woken, *filter(None, [self._listener])]
             ready = select.select(watched, [], [], pause or max(left, 0.1))[0]
             if self._woken in ready:
                 self._woken.recv(4096)
-            if self._door and self._door in ready:
+            if self._listener and self._listener in ready:
                 with suppress(OSError, RuntimeError):
-                    in_thread(self._admit, self._door.accept()[0])
+                    in_thread(self._admit, self._listener.accept()[0])
         if self._processes:
             self._processes.end_all()
 
-    def serve(self, descriptors: list[int], caller: socket.socket | None, has_code: bool) -> None:
-        """One host's stream, until it ends. With `has_code`, its first line is still unread."""
+    def serve(self, descriptors: list[int], attacher: socket.socket | None, has_code: bool) -> None:
+        """Serve one host's stream to its end. With `has_code`, the first line is still unread."""
         for descriptor in descriptors:
             os.set_blocking(descriptor, True)
             os.set_inheritable(descriptor, False)
         reader, writer = open(descriptors[0], "rb"), open(descriptors[1], "wb")  # noqa: SIM115
-        link = HostLink(reader, writer, caller)
+        link = HostLink(reader, writer, attacher)
         try:
             if has_code:
                 reader.readline()
@@ -82,15 +82,15 @@ class Guest:
             link.serve(self._answer)
         finally:
             link.cut()
-            self._is_over = self._door is None
+            self._is_over = self._listener is None
             self._wake()
 
-    def _admit(self, caller: socket.socket) -> None:
-        credentials = caller.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+    def _admit(self, attacher: socket.socket) -> None:
+        credentials = attacher.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
         # What an engine starts has no parent in here. What a command starts always has one.
         if parent_pid(int.from_bytes(credentials[:4], sys.byteorder)) == 0:
-            self.serve(list(socket.recv_fds(caller, 1, 2)[1]), caller, has_code=True)
-        caller.close()
+            self.serve(list(socket.recv_fds(attacher, 1, 2)[1]), attacher, has_code=True)
+        attacher.close()
 
     def _answer(self, channel: ThreadChannel, message: bytes) -> None:
         request, command = json.loads(message), None
@@ -187,7 +187,7 @@ def _priority() -> tuple[int, int]:
     return os.getpriority(os.PRIO_PROCESS, 0), os.sched_getscheduler(0)
 
 
-def main(version: str, door: socket.socket | None, caller: socket.socket | None) -> None:
+def main(version: str, listener: socket.socket | None, attacher: socket.socket | None) -> None:
     call("prctl", _SET_DUMPABLE, 0)  # Commands cannot open its memory or descriptors in /proc.
     call("prctl", _SET_NAME, b"computer")
     ignore_polite_signals()
@@ -201,7 +201,7 @@ def main(version: str, door: socket.socket | None, caller: socket.socket | None)
     if hasattr(libc, "malloc_trim"):  # glibc would keep the compiler's memory, and each thread's.
         libc.mallopt(_MAX_ARENAS, 1)
         libc.malloc_trim(0)
-    guest = Guest(version, door)
-    in_thread(guest.serve, stream, caller, False)
+    guest = Guest(version, listener)
+    in_thread(guest.serve, stream, attacher, False)
     guest.live()
     os._exit(0)

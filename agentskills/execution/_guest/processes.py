@@ -46,7 +46,7 @@ class Process:
 class Processes:
     def __init__(self, limits: Mapping[str, int], metered: list[str]) -> None:
         self.disk = Disk(metered, limits["disk_bytes"], may_unlock=True)
-        self.excess: str | None = None  # For which processes in the background were ended.
+        self.excess: str | None = None  # The limit for which background processes were ended.
         self._limits = limits
         self._tree = Tree()
         self._lock = threading.RLock()
@@ -112,7 +112,7 @@ class Processes:
             self._end(lambda session: True)
 
     def _stop(self, process: Process) -> None:
-        """Also ends what it detached, but nothing that another command started."""
+        """End a command and the processes that it detached, but none of another command's."""
         process.was_stopped = True
         others = process.others | self._leaders.keys() - {process.pid}
         self._end(lambda session: session not in others)
@@ -125,11 +125,11 @@ class Processes:
             for pid in victims:
                 with suppress(OSError):
                     if (group := os.getpgid(pid)) != os.getpgrp():
-                        os.killpg(group, signal.SIGKILL)  # At once, however fast it forks.
+                        os.killpg(group, signal.SIGKILL)  # The whole group, however fast it forks.
                     os.kill(pid, signal.SIGKILL)
             time.sleep(0.001)
             _collect(exits)
-        self._report(exits)  # Only now, so that no result is sent while one of them lives.
+        self._report(exits)  # Last, so that no result is sent while a victim lives.
 
     def _reap(self) -> bool:
         exits: dict[int, int] = {}
@@ -149,7 +149,7 @@ class Processes:
         if not os.access(cwd, os.X_OK):  # No command could start, not even one that mends it.
             os.chmod(cwd, 0o700)
         os.chdir(cwd)
-        if self._rules:  # They hold for this thread alone, which serves only this command.
+        if self._rules:  # The rules bind this thread alone, which serves only this command.
             call("landlock_restrict_self", self._rules, 0)
         own = resource.getrlimit(resource.RLIMIT_FSIZE)
         file_bytes = 0 if self.disk.is_full else _at_most(self._limits["file_bytes"], own[1])
@@ -161,7 +161,7 @@ class Processes:
             )
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, own)
-        with suppress(OSError):  # It has exited already.
+        with suppress(OSError):  # The command has exited already.
             resource.prlimit(pid, resource.RLIMIT_FSIZE, (file_bytes, file_bytes))
         return pid
 

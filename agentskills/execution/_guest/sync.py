@@ -47,7 +47,7 @@ class SyncedFolder:
     """One of the two copies. `known` has each entry's state when the copies last agreed on it.
 
     Args:
-        watcher: With one, a folder is read again only when it has changed.
+        watcher: Reports changes, so that only changed folders are read again.
     """
 
     def __init__(
@@ -56,7 +56,7 @@ class SyncedFolder:
         self.known: dict[str, EntryState] = {}
         self._root = root
         self._pace, self._watcher = pace, watcher
-        self._listings: dict[str, _Listing] = {}  # Of watched folders.
+        self._listings: dict[str, _Listing] = {}  # The listings of watched folders.
 
     def list_known(self, out: BufferedIOBase) -> None:
         for path, state in list(self.known.items()):
@@ -108,8 +108,7 @@ class SyncedFolder:
             content = pieces_of(source, size)
             try:
                 if not (keep_own and state_of_path(self._root, path) != self.known.get(path)):
-                    self._apply(path, (mode, size, modified, 0), content)
-                    self._note(path, state_of_path(self._root, path) if mode else None)
+                    self._note(path, self._apply(path, (mode, size, modified, 0), content))
             except WorkspaceError as error:
                 if mode:
                     failures.append(str(error))
@@ -125,22 +124,24 @@ class SyncedFolder:
         else:
             self.known.pop(path, None)
 
-    def _apply(self, path: str, state: EntryState, content: Iterator[bytes]) -> None:
+    def _apply(self, path: str, state: EntryState, content: Iterator[bytes]) -> EntryState | None:
+        """Returns the entry's state in this copy."""
         mode, _, modified, _ = state
         if not mode:
             delete(self._root, path, even_a_folder=True)
-        elif stat.S_ISREG(mode):
-            write(self._root, path, content, state)
-        else:
-            with changing(self._root, path) as (folder, name):
-                if stat.S_ISLNK(mode):
-                    target = b"".join(content)
-                    with suppress(FileNotFoundError):
-                        os.unlink(name, dir_fd=folder)
-                    os.symlink(target, name, dir_fd=folder)
-                    os.utime(name, ns=(modified, modified), dir_fd=folder, follow_symlinks=False)
-                elif state_at(folder, name) != FOLDER_STATE:
-                    os.mkdir(name, dir_fd=folder)
+            return None
+        if stat.S_ISREG(mode):
+            return write(self._root, path, content, state)
+        with changing(self._root, path) as (folder, name):
+            if stat.S_ISLNK(mode):
+                target = b"".join(content)
+                with suppress(FileNotFoundError):
+                    os.unlink(name, dir_fd=folder)
+                os.symlink(target, name, dir_fd=folder)
+                os.utime(name, ns=(modified, modified), dir_fd=folder, follow_symlinks=False)
+            elif state_at(folder, name) != FOLDER_STATE:
+                os.mkdir(name, dir_fd=folder)
+            return state_at(folder, name)
 
     def _pack_entry(self, path: str, state: EntryState, out: BufferedIOBase, sent_as: str) -> bool:
         """False if the entry is locked, or has changed since the scan. The next scan finds it."""

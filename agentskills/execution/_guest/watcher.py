@@ -30,7 +30,7 @@ class FolderWatcher:
         return number >= 0
 
     def changed(self) -> set[str] | None:
-        """The names of those that changed since the last call. None if any may have."""
+        """The names of the folders that changed since the last call. None if any may have."""
         names, is_unknown = set(), False
         with suppress(OSError):
             while events := os.read(self._descriptor, 2**16):

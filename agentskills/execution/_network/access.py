@@ -45,7 +45,7 @@ class Route:
     """An allowed destination.
 
     Attributes:
-        addresses: Those that were checked. With none, any address will do.
+        addresses: The addresses that were checked. With none, any address will do.
         handler: Serves the destination in this process instead.
     """
 

@@ -23,7 +23,7 @@ class Masking:
         self._held = b""
 
     def fill_target(self, target: bytes) -> bytes:
-        """Only the query. A server shows and stores paths in too many ways."""
+        """Fill in only the query. A server shows and stores paths in too many ways to mask."""
         path, mark, query = target.partition(b"?")
         for placeholder, value in self._values.items():
             query = query.replace(placeholder, quote(value, safe="").encode())

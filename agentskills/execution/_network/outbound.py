@@ -148,7 +148,7 @@ def _link_to(handler: ConnectionHandler) -> Upstream:
     near, far = socket.socketpair()
     far.setblocking(False)
     server = asyncio.create_task(serve_connection(handler, far))
-    server.add_done_callback(lambda _: far.close())  # It may be cancelled before it starts.
+    server.add_done_callback(lambda _: far.close())  # The task may never get to start.
     return Upstream(stream := SocketStream(near), stream, server=server)
 
 

@@ -33,7 +33,7 @@ Reporter: TypeAlias = Callable[[str, bool], Awaitable[None]]
 """Takes the domain of each connection, and whether it is allowed."""
 
 IDLE_SECONDS = 300
-# Shorter, since a connection that rests in a client's pool can keep another one waiting.
+# The keep-alive timeout is short, since a connection in a client's pool can keep another waiting.
 NEXT_REQUEST_SECONDS = 20
 _LINGER_SECONDS = 2
 _MAX_NOTES = 5
@@ -190,13 +190,13 @@ async def _refuse(script: HttpPeer, refusal: Refusal) -> None:
     headers = [("Content-Type", "text/plain"), ("Content-Length", str(len(body)))]
     headers += [("Connection", "close")]
     headers += [("Proxy-Authenticate", 'Basic realm="sandbox"')] * (refusal.status == 407)
-    reason = body[:500].strip()  # Of a refused tunnel, clients show only this.
+    reason = body[:500].strip()  # For a refused tunnel, clients show only the reason.
     await script.send(h11.Response(status_code=refusal.status, headers=headers, reason=reason))
     await script.send(h11.Data(body), h11.EndOfMessage())
 
 
 async def _next_request(script: HttpPeer) -> h11.Request | None:
-    """None if the connection can carry no more."""
+    """The script's next request, or None if the connection can carry no more."""
     if not (script.http.our_state is h11.IDLE or script.start_next_cycle()):
         return None
     too_large = Refusal(431, f"A request's headers have at most {MAX_HEAD_BYTES:,} bytes.")

@@ -17,7 +17,7 @@ from agentskills.execution._network.streams import BROKEN, HttpPeer
 
 _Headers: TypeAlias = list[tuple[bytes, bytes]]
 
-# These concern one connection. After an upgrade, the proxy could no longer read the replies.
+# Hop-by-hop headers. After an upgrade, the proxy could no longer read the replies.
 _NOT_PASSED = frozenset(
     b"""connection host http2-settings keep-alive proxy-authenticate proxy-authorization
     proxy-connection te trailer upgrade""".split()
@@ -48,13 +48,13 @@ class Relay:
             headers = _without(headers, b"accept-encoding")
             headers = [(name, masking.fill_header(value)) for name, value in headers]
             headers.append((b"Accept-Encoding", b"identity"))
-        # Not the script's own Host, which could choose another site at the same address.
+        # The script's own Host header could choose another site at the same address.
         host = self._route.destination.authority(WEB_PORTS[self._scheme]).encode()
         headers = [(b"Host", host), *headers, *link.headers]
         head = h11.Request(method=request.method, target=link.prefix + target, headers=headers)
         try:
             await server.send(head)
-            # At once, since a server can answer before it has the whole request.
+            # Both run together, since a server can answer before it has the whole request.
             await first_to_end(
                 _send_request_body(script, server),
                 self._send_reply(server, script, request, masking),
@@ -132,7 +132,7 @@ async def _send_request_body(script: HttpPeer, server: HttpPeer) -> None:
             except BROKEN:
                 await asyncio.Future()  # The server may have answered before it closed.
         if await script.read_more():
-            await asyncio.Future()  # That is its next request, which has to wait.
+            await asyncio.Future()  # The script has sent its next request, which has to wait.
 
 
 async def _send_reply_body(

@@ -17,7 +17,7 @@ from agentskills.execution._network.access import Access
 from agentskills.execution._packages.service import PRIVATE_PORT as MIRROR_PORT
 from agentskills.execution._plan import Plan
 from agentskills.execution._services import HostService, on_hosts_loopback
-from agentskills.execution._start.furnish import START
+from agentskills.execution._start.provision import START
 from agentskills.execution._workspaces import Workspaces
 from agentskills.tools import ToolContext
 

@@ -12,7 +12,7 @@ import h11
 from anyio.abc import ByteStream
 
 MAX_HEAD_BYTES = 2**16
-# How a connection breaks. Their texts can quote a header, so none is ever shown or logged.
+# A broken connection's errors. Their texts can quote a header, so none is shown or logged.
 BROKEN = (OSError, anyio.BrokenResourceError, anyio.EndOfStream, h11.ProtocolError)
 
 
@@ -114,7 +114,7 @@ async def peek_server_name(stream: SocketStream) -> str | None:
             reader.do_handshake()
         except ssl.SSLWantReadError:
             continue
-        except ssl.SSLError:  # Always, in the end: this context has no certificate.
+        except ssl.SSLError:  # The handshake must fail: this context has no certificate.
             break
     if not names:
         raise ConnectionError("This is no TLS greeting.")

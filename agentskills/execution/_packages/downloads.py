@@ -27,7 +27,7 @@ _TIMEOUT = aiohttp.ClientTimeout(sock_connect=30, sock_read=120)
 
 
 class DownloadError(Exception):
-    """Its text is shown to scripts, so it names no address."""
+    """Scripts are shown the message, so the message names no address."""
 
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
@@ -44,7 +44,7 @@ class Downloads:
         await self._client.close()
 
     async def get(self, source: PackageIndex, url: str, page_type: str = "") -> Path | None:
-        """None if there is no such thing. A page is asked for again in time; a file never is."""
+        """The cached copy, or None after a 404. A cached page expires; a cached file never does."""
         if url.startswith("file:") and source.url.startswith("file:"):
             local = Path(url2pathname(urlsplit(url).path))
             return local if await to_thread.run_sync(local.exists) else None

@@ -51,7 +51,7 @@ def npm_files(page: Path) -> dict[str, str]:
 
 
 def npm_page(page: Path, base: str) -> bytes:
-    """Not parsed as JSON, which would stop all threads while it took a page of 40 MB apart."""
+    """Uses a pattern, since parsing a page of 40 MB as JSON would stop all threads."""
 
     def rewrite(match: re.Match[bytes]) -> bytes:
         return match[1] + f"{base}/-/{quote(_file_name(_url_in(match)))}".encode()

@@ -115,7 +115,7 @@ class Bucket:
             self._errors = obstore.exceptions
             endpoint = os.environ.get("AWS_ENDPOINT_URL") or os.environ.get("AWS_ENDPOINT", "")
             client = {"allow_http": endpoint.startswith("http:"), "timeout": timedelta(minutes=10)}
-            self._store = await to_thread.run_sync(  # It reads the system's certificates.
+            self._store = await to_thread.run_sync(  # The store reads the system's certificates.
                 lambda: obstore.store.S3Store(
                     self._name, prefix=self._prefix, client_options=client, retry_config=_RETRIES
                 )

@@ -206,7 +206,7 @@ class LocalCopy:
     def _remove(self, paths: Iterable[str]) -> None:
         for path in sorted(paths, reverse=True):
             self._copied.pop(path, None)
-            with suppress(WorkspaceError):  # It is gone, or is a folder with newer files in it.
+            with suppress(WorkspaceError):  # The entry is gone, or is a folder with newer files.
                 _confined_files.delete(self._local.path, path, even_a_folder=True)
 
     async def _on_disk(self) -> dict[str, EntryState]:

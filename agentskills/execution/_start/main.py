@@ -21,7 +21,7 @@ def main() -> None:
     if words[0] == ".run":  # From functions.bash.
         del words[0]
     if words[0] in BROWSERS:
-        words.insert(1, "--no-sandbox")  # Its own needs namespaces, which ours refuses.
+        words.insert(1, "--no-sandbox")  # Chromium's sandbox needs namespaces; ours has none.
     else:
         words = _resolve(_as_module(words) if words[0] in PIP else words)
     if words[1:3] == ["-m", "pip"] and "VIRTUAL_ENV" in os.environ:
@@ -70,7 +70,7 @@ def _resolve(words: list[str]) -> list[str]:
 def _enter_skill(folder: str) -> None:
     env = os.environ
     env["SKILL_DIR"] = env["CLAUDE_SKILL_DIR"] = folder
-    env[IMPORT_ROOTS] = ""  # What it imports must not depend on which other skills are loaded.
+    env[IMPORT_ROOTS] = ""  # A script's imports must not depend on which other skills are loaded.
     # Published scripts say `from scripts.helper import …`.
     env["PYTHONPATH"] = os.pathsep.join(filter(None, [env.get("PYTHONPATH"), folder]))
 

@@ -44,7 +44,7 @@ def is_shell_command(words: list[str]) -> bool:
 
 
 def _is_only_a_path(text: str) -> bool:
-    """Not a URL, a sentence or a command that ends in one."""
+    """False for a URL, a sentence or a command that ends in a path."""
     return all(character.isalnum() or character in "/._-+@~${}" for character in text)
 
 
@@ -54,7 +54,7 @@ class SkillPaths:
     Args:
         folders: The loaded skills' folders by name, the latest first.
         here: The folder in which the command is.
-        is_workspace: Whether that is the workspace itself.
+        is_workspace: Whether `here` is the workspace itself.
     """
 
     def __init__(self, folders: dict[str, str], here: str, is_workspace: bool = True) -> None:

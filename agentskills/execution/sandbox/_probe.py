@@ -21,7 +21,7 @@ REMEDY = (
     "Use Linux 6.2 or later with Landlock, or install bubblewrap. For scripts that you trust, "
     "there is ShellCommandTool(sandbox=NoSandbox())."
 )
-# It touches only what the probe set up: a canary file, a loopback port, and signal 0, a no-op.
+# This program touches only what we set up: a canary file, a loopback port, and signal 0, a no-op.
 _PROBE = """
 import _socket, os, sys
 canary, port, host = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
@@ -107,7 +107,7 @@ async def probe(sandbox: Sandbox) -> Guarantees:
 
 
 async def output_of(sandbox: Sandbox, command: list[str], policy: Policy) -> str:
-    """Of a Python program of ours. Raises `SandboxUnavailableError` with its errors if it fails."""
+    """A probe's output. If the probe fails, raises `SandboxUnavailableError` with its errors."""
     output = {"stdout": "", "stderr": ""}
 
     async def collect(text: str, channel: str) -> None:

@@ -26,7 +26,7 @@ REMEDY = (
     "The workbench needs Linux with user namespaces. `agentskills doctor` shows what each sandbox "
     "can do here and, in a container, which options to start the container with."
 )
-# It connects only to itself and, once the loopback has proved private, to the probe's own listener.
+# The probe connects only to itself and, once the loopback has proved private, to our own listener.
 _PROBE = """
 import os, socket, sys
 marker, port = sys.argv[1], int(sys.argv[2])

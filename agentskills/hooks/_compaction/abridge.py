@@ -47,5 +47,5 @@ def _ids_of(message: Message) -> Iterator[str]:
 
 
 def _words_in(value: object) -> set[str]:
-    """Its strings, keys among them."""
+    """The value's strings, including its keys."""
     return set(map(json.loads, re.findall(r'"(?:[^"\\]|\\.)*"', json.dumps(value))))

@@ -48,6 +48,6 @@ def of_tools(tools: Iterable[Tool]) -> int:
 
 
 def fit(text: str, tokens: int) -> str:
-    """Its head and its tail, in about that many tokens."""
+    """The text's head and tail, in about that many tokens."""
     size = of_text(text)
     return text if size <= tokens else clip(text, len(text) * tokens // size)

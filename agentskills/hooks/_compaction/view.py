@@ -27,7 +27,7 @@ class Progress:
     summary: str = ""
     summarised: int = 0
     shrunk: int = 0
-    digest: int = 0  # Of the messages that were shrunk, to notice a history that was edited.
+    digest: int = 0  # A hash of the shrunk messages, to notice an edited history.
     # What has been kept whole since `shrunk` last moved, and stays so until room is needed.
     kept: list[str] = field(default_factory=list)
 
@@ -115,7 +115,7 @@ class Conversation:
         return self.render(Progress(summarised=self._newest, shrunk=self._newest))
 
     def still_sent(self, progress: Progress) -> Iterator[tuple[int, Message]]:
-        """Those of the shrunk messages that the summary does not replace."""
+        """The shrunk messages that the summary does not replace."""
         for at, message in self.between(0, progress.shrunk):
             if at >= progress.summarised or self._must_stay(at, message):
                 yield at, message
@@ -177,7 +177,7 @@ def _place(messages: list[Message], history: list[Message]) -> Iterator[tuple[in
     for message in messages:
         stored_next = history[following] if following < len(history) else None
         is_in_its_place = stored_next is not None and stored_next.role == message.role
-        if message.role == "tool":  # It shares the fate of its call.
+        if message.role == "tool":  # A result is kept or dropped with its call.
             at = following if at is not None and is_in_its_place else None
         elif message.id in positions:
             at = next((known for known in positions[message.id] if known >= following), None)

@@ -22,7 +22,7 @@ _QUERY_CHARS, _MEANING_WEIGHTS = (300, 700), (0.75, 0.4)
 
 
 class Index:
-    """Of a fixed list of skills. Several can be searched as one."""
+    """The index of a fixed list of skills. Several can be searched as one."""
 
     def __init__(self, entries: Sequence[SkillEntry]) -> None:
         self.entries = entries
@@ -64,7 +64,7 @@ def best(
     limit: int,
     similarities: Sequence[NDArray[np.float32]] | None,
 ) -> list[SkillEntry]:
-    """Of these rows of these indexes, the best first, and equally good ones in their order."""
+    """Rank these rows of these indexes, the best first. Ties keep their order."""
 
     def of_rows(values: Sequence[NDArray[np.float32]]) -> NDArray[np.float32]:
         return np.concatenate([each[rows] for each, (_, rows) in zip(values, parts, strict=True)])

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from agentskills._internal.concurrency import with_breaks
 
-logging.getLogger("bm25s").setLevel(logging.NOTSET)  # It sets itself to DEBUG.
+logging.getLogger("bm25s").setLevel(logging.NOTSET)  # The library sets itself to DEBUG.
 
 # Chinese, Japanese and Korean, which are indexed in overlapping pairs of characters.
 _UNSPACED = re.compile("[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]+")

@@ -66,11 +66,11 @@ class BodyReader:
             self._pauses -= 1
 
     def start(self, index: Index) -> _Reading:
-        """Unless it is under way, or has no need to be."""
+        """Start reading the index's bodies, unless that is under way or not needed."""
         reading, tasks = self._readings.get(index), self._tasks.get()
         if reading is None or (reading.task not in tasks and time.monotonic() >= reading.retry_at):
             reading = self._readings[index] = _Reading()
-            # It serves every caller, so it carries no caller's context variables.
+            # The task serves every caller, so it carries no caller's context variables.
             work = self._read(weakref.ref(index), reading)
             reading.task = asyncio.create_task(work, context=contextvars.Context())
             reading.task.add_done_callback(tasks.discard)
@@ -88,7 +88,7 @@ class BodyReader:
         await cancel_and_join(list(self._tasks.get()))
 
     async def _read(self, weak_index: weakref.ref[Index], reading: _Reading) -> None:
-        """It ends early if the index is dropped, as an idle tenant's or an outdated one is."""
+        """Reading ends early if the index is dropped, as an idle tenant's or an outdated one is."""
         entries = index.entries if (index := weak_index()) else ()
         del index
         batches = await to_thread.run_sync(self._batches, entries)
@@ -112,7 +112,7 @@ class BodyReader:
         reading.retry_at = time.monotonic() + _RETRY_SECONDS if missing else math.inf
 
     def _batches(self, entries: Sequence[SkillEntry]) -> list[Sequence[SkillEntry]]:
-        """Of the unread ones, each from one repository or from none."""
+        """The unread skills in batches. A batch comes from one repository, or from none."""
 
         def repository_of(entry: SkillEntry) -> int:
             return 0 if isinstance(entry.origin, AgentSkill) else id(entry.origin)

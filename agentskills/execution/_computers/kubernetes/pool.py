@@ -41,7 +41,7 @@ class PodPool:
         return await self._pods.started(pod, self._start_seconds)
 
     async def keep(self) -> None:
-        """Until it is cancelled, deletes the pods that have ended, and keeps enough warm."""
+        """Delete the pods that have ended, and keep enough pods warm, until cancelled."""
         while True:
             self._was_drawn_on.clear()
             try:
@@ -80,7 +80,7 @@ class PodPool:
             if is_spare and pod.failure:
                 _logger.warning("The warm pod %s %s.", pod.name, pod.failure)
             if (is_spare and pod.name not in kept) or self._is_dead(pod):
-                await self._pods.delete(pod, if_unchanged=True)  # Not if a session has just got it.
+                await self._pods.delete(pod, if_unchanged=True)  # A session may just have taken it.
         for _ in range(self._warm - len(warm)):
             await self._pods.create(self._manifest, {_WARM: self._kind})
         return len(warm) < self._warm

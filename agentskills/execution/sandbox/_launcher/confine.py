@@ -19,7 +19,7 @@ _CAPABILITIES_V3 = 0x20080522
 
 def confine(job: dict[str, Any], supervisor: socket.socket) -> None:
     os.setsid()
-    if not job.get("bubblewrap"):  # There it is a path in the tree that bwrap is about to build.
+    if not job.get("bubblewrap"):  # With bwrap, `cwd` is in a tree that is not built yet.
         os.chdir(job["cwd"])
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and exec keeps that.
         signal.signal(number, signal.SIG_DFL)

@@ -15,7 +15,7 @@ _QUICK_SECONDS = 0.001
 
 
 class Disk:
-    """It `is_full` if the folders were over the limit before the command began.
+    """`is_full` means that the folders were over the limit before the command began.
 
     Counting many files is slow. So it is put off while the whole file system has not lost as much
     space as the folders have left. Others' deletions can hide a loss, so it is never put off long.
@@ -109,7 +109,7 @@ def _set_mode(root: int, path: str, mode: int) -> None:
 
 
 def _size_of_deleted_files(processes: Iterable[int]) -> int:
-    """They take space for as long as they are open."""
+    """Deleted files take space for as long as they are open."""
     sizes = {}
     for pid in processes:
         with suppress(OSError):

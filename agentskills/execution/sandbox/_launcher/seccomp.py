@@ -60,7 +60,7 @@ def compile_filter(
     ]
     if not private:  # Landlock would let it watch any folder of the host's.
         program += _rule("inotify_add_watch", [_op(_RETURN, _DENY)])
-    if metered:  # It could fill the disk between two looks. Programs then write instead.
+    if metered:  # fallocate could fill the disk between two checks. Programs write instead.
         program += _rule("fallocate", [_op(_RETURN, _ERRNO | errno.EOPNOTSUPP)])
     if not unix_sockets:  # A pair of datagram sockets could still send to any path.
         program += _rule("socketpair", _by_argument(1, [socket.SOCK_STREAM], _ALLOW, _DENY, 0xF))

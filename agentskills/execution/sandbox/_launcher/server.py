@@ -80,6 +80,6 @@ def _run(host: socket.socket, courier: int | None) -> str:
         if init := os.fork():
             os.closerange(1, 3)
             os.waitpid(init, 0)
-            return ""  # It has reported for itself.
+            return ""  # Process 1 has sent the report itself.
         (private_system.build if job["mounts"] else namespaces.arrange_mounts)(job)
     return str(supervise(job, host, disk))

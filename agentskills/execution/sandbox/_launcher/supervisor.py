@@ -26,7 +26,7 @@ def supervise(job: dict[str, Any], host: socket.socket, disk: Disk) -> int:
     """Returns the exit status, as a shell would. Raises if the command could not be confined."""
     tree = Tree()
     if disk.is_full:
-        job["file_bytes"] = 0  # It can still look around, and delete.
+        job["file_bytes"] = 0  # The command can still read and delete files.
     exits, wake = socket.socketpair()
     wake.setblocking(False)
     signal.set_wakeup_fd(wake.fileno(), warn_on_full_buffer=False)
@@ -102,7 +102,7 @@ def _answer_signal_request(listener: int, tree: Tree) -> None:
     poller = select.poll()
     poller.register(listener, select.POLLIN)
     if not any(events & select.POLLIN for _, events in poller.poll(0)):
-        return  # It is only hung up, and receiving would block.
+        return  # The listener is only hung up, and receiving would block.
     with suppress(OSError):  # The asker died meanwhile.
         question = fcntl.ioctl(listener, _RECEIVE_QUESTION, bytes(80))
         ticket, target = struct.unpack_from("Q24xi", question)

@@ -148,7 +148,7 @@ except OSError:
     vars(_multiprocessing).update(SemLock=_Semaphore, sem_unlink=lambda n: os.unlink(_path(n)))
     sys.meta_path.insert(0, _ArenaRedirect)
 
-if sys.version_info >= (3, 14):  # Its default way to start a process needs a unix socket.
+if sys.version_info >= (3, 14):  # The default start method then needs a unix socket.
     import _socket
 
     try:

@@ -1,7 +1,7 @@
 """Sets up what a command finds on a computer. Everything here blocks.
 
 The host calls these functions for its own sandboxes. Any other computer runs this file, which
-prints its `survey`. Run: furnish.py LINKS HOME PYTHON MORE_PACKAGES
+prints its `survey`. Run: provision.py LINKS HOME PYTHON MORE_PACKAGES
 """
 
 import importlib.util
