@@ -33,7 +33,7 @@ plugins:
           paths: [.]
           options:
             extensions: [dataclasses, docs/_site/reference.py] # Ours must run last.
-            filters: ["!^_"]
+            filters: ["!^_", "!^TYPE_CHECKING$"]
             members_order: source
             inherited_members: true
             merge_init_into_class: true
