@@ -25,7 +25,6 @@ from agentskills.sessions._claim import ClaimLostError
 from agentskills.sessions._session import history_of, keep_cut_off, ledger_of
 
 _logger = logging.getLogger("agentskills")
-_SECONDS_BETWEEN_WRITES = 0.05
 _MAX_OUTPUT_CHARS = 256 * 1024
 # The kinds of update whose content the session stores too.
 _FACTS = frozenset({"message", "tool_call", "tool_result", "skill"})
@@ -99,9 +98,7 @@ class Attempt:
                 self._is_cancelled |= stored.is_cancelled
                 request = RunRequest.decode(stored.request_text)
             self._session = session
-            outbox = Outbox(
-                self._write, earlier[-1].number if earlier else 0, _SECONDS_BETWEEN_WRITES
-            )
+            outbox = Outbox(self._write, earlier[-1].number if earlier else 0)
             async with outbox:
                 ending = await self._carry_out(session, request, earlier, outbox)
         if self._write_failure:

@@ -8,28 +8,31 @@ from agentskills._internal.concurrency import cancel_and_join
 from agentskills.runs._updates import PIECES, Draft, Kind, Update
 
 _MAX_WAITING_CHARS = 64 * 1024
+_SECONDS_BETWEEN_DELIVERIES = 0.05
 
 
 class Outbox:
     """Delivers in the background while it is entered. Once a delivery fails, all later use does.
 
+    A delivery costs far more than an update, so deliveries are spaced out. The first words of a
+    response do not wait.
+
     Args:
         last_number: Of the updates that went out before.
-        pause: The seconds to gather updates after each delivery. The first never waits.
     """
 
     def __init__(
-        self,
-        deliver: Callable[[list[Update]], Awaitable[None]],
-        last_number: int = 0,
-        pause: float = 0,
+        self, deliver: Callable[[list[Update]], Awaitable[None]], last_number: int = 0
     ) -> None:
         self.last_number = last_number
         self._deliver = deliver
-        self._pause = pause
+        self._loop = asyncio.get_running_loop()
         self._waiting: list[tuple[Kind, str, list[str], Mapping[str, Any]]] = []
         self._chars = 0
-        self._has_news = asyncio.Event()
+        self._streaming: tuple[Kind, str] | None = None  # The latest text or thinking, by its id.
+        self._next_delivery = 0.0
+        self._timer: asyncio.TimerHandle | None = None
+        self._is_due = asyncio.Event()
         self._turn = asyncio.Lock()
         self._failure: Exception | None = None
 
@@ -38,6 +41,7 @@ class Outbox:
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
+        self._cancel_timer()
         await cancel_and_join([self._pump])
 
     def put(self, kind: Kind, id: str, text: str, data: Mapping[str, Any]) -> None:
@@ -48,7 +52,13 @@ class Outbox:
                 last[2].append(text)
                 return
         self._waiting.append((kind, id, [text], data))
-        self._has_news.set()
+        if kind in ("text", "thinking") and (kind, id) != self._streaming:
+            self._streaming = kind, id
+            self._is_due.set()
+        elif self._loop.time() >= self._next_delivery:
+            self._is_due.set()
+        elif self._timer is None:
+            self._timer = self._loop.call_at(self._next_delivery, self._is_due.set)
 
     def back_pressure(self) -> Awaitable[None] | None:
         """What the writer must wait for before it goes on, if anything."""
@@ -57,7 +67,9 @@ class Outbox:
     def take(self, *more: Draft) -> list[Update]:
         drafts = [(kind, id, "".join(parts), data) for kind, id, parts, data in self._waiting]
         self._waiting, self._chars = [], 0
-        self._has_news.clear()
+        self._next_delivery = self._loop.time() + _SECONDS_BETWEEN_DELIVERIES
+        self._cancel_timer()
+        self._is_due.clear()
         updates = [Update(n, *d) for n, d in enumerate([*drafts, *more], self.last_number + 1)]
         self.last_number += len(updates)
         return updates
@@ -75,7 +87,10 @@ class Outbox:
                 raise
 
     async def _keep_delivering(self) -> None:
-        while await self._has_news.wait():
+        while await self._is_due.wait():
             await self.flush()
-            if self._pause:
-                await asyncio.sleep(self._pause)
+
+    def _cancel_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
