@@ -17,11 +17,11 @@ from collections.abc import (
     Iterable,
     Iterator,
 )
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-import anyio
 from anyio.lowlevel import current_token
 
 if TYPE_CHECKING:
@@ -39,24 +39,26 @@ async def raise_if_cancelled(*, surely: bool = False) -> None:
     A turn of the loop is costly, so unless `surely` it looks for a time-out once a millisecond.
     """
     global _next_turn
-    is_due = time.monotonic() > _next_turn or (surely and _may_have_a_due_timer())
+    is_due = time.monotonic() > _next_turn or (surely and _has_a_due_timer() is not False)
     if is_due or ((task := asyncio.current_task()) and task.cancelling()):
+        if _has_a_due_timer():  # asyncio runs it at the end of the next turn, after this task.
+            await asyncio.sleep(0)
         await asyncio.sleep(0)
         _next_turn = time.monotonic() + _SECONDS_BETWEEN_TURNS
     else:  # In a turn, an anyio scope delivers its own.
         await _anyio_backend().checkpoint_if_cancelled()
 
 
-def _may_have_a_due_timer() -> bool:
+def _has_a_due_timer() -> bool | None:
     """asyncio's own loop keeps its timers in a heap. Of any other loop, nothing is known."""
     loop = asyncio.get_running_loop()
     timers = getattr(loop, "_scheduled", None)
-    return timers is None or (bool(timers) and timers[0].when() <= loop.time())
+    return None if timers is None else bool(timers) and timers[0].when() <= loop.time()
 
 
 @cache
 def _anyio_backend() -> type[AsyncBackend]:
-    """It is always asyncio's, and finding that out costs several times as much as the check."""
+    """It is always asyncio's, and finding that out costs several times as much as using it."""
     return current_token().backend_class
 
 
@@ -67,15 +69,20 @@ async def join(tasks: Collection[asyncio.Future[Any]]) -> None:
         while not task.done():
             ended = task.get_loop().create_future()
             task.add_done_callback(partial(_settle, ended))
-            with anyio.CancelScope(shield=True):
+            with _anyio_backend().create_cancel_scope(shield=True):
                 try:
                     await ended
                 except asyncio.CancelledError as error:
                     cancellation = error
-        if not task.cancelled():
-            task.exception()  # Marks it as seen: the owner reads it if it still matters.
+        # This marks a failure as seen; the owner reads it if it still matters. A cancelled task
+        # drops its traceback here, which would keep its frames until a garbage collection.
+        with suppress(asyncio.CancelledError):
+            task.exception()
     if cancellation:
-        raise cancellation
+        try:
+            raise cancellation
+        finally:
+            del cancellation  # Its traceback holds this frame, which would make a cycle.
 
 
 def _settle(waiter: asyncio.Future[None], _: object) -> None:
@@ -126,10 +133,11 @@ async def run_together(
                 settled.set_result(None)
 
     loop = caller.get_loop()
-    settled = loop.create_future()  # Wakes the caller a turn sooner than asyncio.wait does.
+    settled = loop.create_future()
     tasks = [loop.create_task(run(job)) for job in jobs]
     try:
-        if tasks:
+        if tasks:  # The caller runs again in the jobs' first turn, in which many of them end.
+            await asyncio.sleep(0)
             await settled
     finally:
         if running or failures:

@@ -1,7 +1,7 @@
 import asyncio
 import hashlib
 import json
-from typing import Generic, TypeVar, cast
+from typing import Generic, TypeVar
 
 from agentskills.bus import EventBus
 from agentskills.events import ActingChunkEvent, Event
@@ -40,7 +40,7 @@ class ToolContext(Generic[Deps]):
         self.approved = approved  # Whether a person approved these very arguments.
         self.skill: str | None = None  # For `PostActingEvent.skill`.
         # Copied, because a thread that outlives its call must not see the next call's.
-        self.deps = cast(Deps, session.deps)
+        self.deps: Deps = session.deps
         self._bus = bus or EventBus()
         self._clock: Clock | None = None
         self._hook_failure: Exception | None = None

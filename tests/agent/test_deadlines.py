@@ -35,6 +35,19 @@ async def test_no_tool_starts_after_a_deadline_that_passed_in_a_busy_hook():
     assert not ran
 
 
+async def test_no_request_is_sent_after_a_deadline_that_passed_in_a_busy_tool():
+    async def keep_busy():
+        deadline.reschedule(asyncio.get_running_loop().time() + 0.002)
+        while time.monotonic() < deadline.when() + 0.002:
+            pass
+
+    agent = agent_with([tool_call("keep_busy"), "Done."], [keep_busy])
+    with pytest.raises(TimeoutError):
+        async with asyncio.timeout(None) as deadline:
+            await agent.call("go")
+    assert len(agent.model.requests) == 1
+
+
 async def test_calls_that_never_wait_still_let_a_time_out_through():
     agent = agent_with(lambda request: "Hi.")
     with pytest.raises(TimeoutError):

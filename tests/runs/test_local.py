@@ -1,4 +1,6 @@
 import asyncio
+import gc
+import weakref
 
 import pytest
 
@@ -172,3 +174,16 @@ async def test_a_follower_of_this_process_s_run_does_not_poll_the_store(tmp_path
         assert sum(log.startswith("updates") for log in reads) <= 2
         may_go_on.set()
         assert (await following)[-1].kind == "finished"
+
+
+async def test_an_ended_run_is_freed_without_a_garbage_collection(new_agent):
+    agent, sessions = new_agent(), weakref.WeakSet()
+    agent.bus.subscribe(PreReasoningEvent, lambda event: sessions.add(event.session))
+    gc.disable()
+    try:
+        async with LocalRunner(agent) as runner:
+            for _ in range(3):
+                await (await runner.start("say hello", **WHERE)).result()
+            await eventually(lambda: not sessions)
+    finally:
+        gc.enable()
