@@ -22,7 +22,7 @@ from benchmarks.scenario import ANSWER, require
 _TURNS = 10
 _ANTHROPIC, _INLINE = "Anthropic's format", "Chat Completions, inline"
 _SETTINGS = {"settings": {"model": "m"}}
-_CHAT = partial(encode.encode_prompt, cache_markers=False)
+_CHAT = partial(encode.encode_request, **_SETTINGS, cache_markers=False)
 # The encoder, whether its model defers tools, and the box's delivery.
 _WAYS = {
     _ANTHROPIC: (
@@ -79,7 +79,9 @@ async def _chat(store, encoder, defers, delivery, count, with_tools):
             reply = await agent.call(skill.description[:100], session_id=session_id)
         failed = [r for message in reply.messages for r in message.tool_results if r.is_error]
         require(not failed, f"a tool failed: {failed}")
-        prompts += [_flattened(json.loads(encoder(request))) for request in model.requests]
+        prompts += [
+            _flattened(json.loads(b"".join(encoder(request)))) for request in model.requests
+        ]
     require(("matching_skills" in prompts[0]) == (count > 100), "the wrong catalogue was sent")
     return [prompt.encode() for prompt in prompts]
 

@@ -64,5 +64,5 @@ class AnthropicModel(HTTPModel):
         self._headers.setdefault("anthropic-version", "2023-06-01")
         self.defers_tools = defer_tools
 
-    def _encode(self, request: ModelRequest) -> bytes:
+    def _encode(self, request: ModelRequest) -> list[bytes]:
         return encode_request(request, self._settings, cache_markers=self._cache_markers)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import asyncio
 import importlib
-import io
 import os
 from abc import abstractmethod
-from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import parse_qsl, urlsplit
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 _MAX_ERROR_BYTES = 64 * 2**10
 _MAX_WHOLE_BYTES = 16 * 2**20
+_BLOCK_BYTES = 2**18
 
 
 class API(NamedTuple):
@@ -72,7 +73,7 @@ class HTTPModel(RemoteModel):
         self._pool = LoopResource(_open_pool)
 
     @abstractmethod
-    def _encode(self, request: ModelRequest) -> bytes: ...
+    def _encode(self, request: ModelRequest) -> list[bytes]: ...
 
     async def generate(
         self, request: ModelRequest, on_delta: DeltaHandler | None = None
@@ -109,11 +110,12 @@ class HTTPModel(RemoteModel):
             body = await to_thread.run_sync(self._encode, request)
         else:
             body = self._encode(request)
+        size = sum(map(len, body))
         try:
             async with pool.post(
                 self._url,
-                data=io.BytesIO(body) if len(body) > wire.LARGE_BYTES else body,  # In pieces.
-                headers=self._headers,
+                data=_in_blocks(body) if size > _BLOCK_BYTES else b"".join(body),
+                headers={**self._headers, "Content-Length": str(size)},
                 proxy=self._proxy,
                 allow_redirects=False,
             ) as response:
@@ -142,6 +144,19 @@ class HTTPModel(RemoteModel):
                 f"could not be reached at {self._host}: {error or type(error).__name__}",
                 retryable=not isinstance(error, aiohttp.ClientSSLError),
             ) from None
+
+
+async def _in_blocks(pieces: list[bytes]) -> AsyncIterator[bytearray]:
+    """A large body, with a turn of the event loop after each block."""
+    block = bytearray()
+    for piece in pieces:
+        for start in range(0, len(piece), _BLOCK_BYTES):
+            block += piece[start : start + _BLOCK_BYTES]
+            if len(block) >= _BLOCK_BYTES:
+                yield block
+                block = bytearray()
+                await asyncio.sleep(0)
+    yield block
 
 
 async def _open_pool() -> AsyncGenerator[aiohttp.ClientSession, None]:

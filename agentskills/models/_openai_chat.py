@@ -47,5 +47,5 @@ class OpenAIChatModel(HTTPModel):
         )
         self._connect_to(base_url, api_key, headers, proxy, trust_env)
 
-    def _encode(self, request: ModelRequest) -> bytes:
+    def _encode(self, request: ModelRequest) -> list[bytes]:
         return encode_request(request, self._settings, cache_markers=self._cache_markers)

@@ -53,5 +53,5 @@ class OpenAIResponsesModel(HTTPModel):
         self._connect_to(base_url, api_key, headers, proxy, trust_env)
         self.defers_tools = defer_tools
 
-    def _encode(self, request: ModelRequest) -> bytes:
+    def _encode(self, request: ModelRequest) -> list[bytes]:
         return encode_request(request, self._settings)

@@ -30,6 +30,14 @@ async def test_connections_are_reused(provider, model):
     assert len(provider.connections) == 1
 
 
+async def test_a_large_request_arrives_whole_and_states_its_length(provider, model):
+    texts = ["é" * size for size in (10, 700_000, 90_000, 90_000, 1)]
+    provider.play(says("ok"))
+    await model.generate(ModelRequest([Message("user", text) for text in texts]))
+    assert [message["content"] for message in provider.requests[0]["messages"]] == texts
+    assert "Transfer-Encoding" not in provider.headers[0]  # Some gateways refuse a chunked request.
+
+
 def test_one_agent_works_in_several_loops_without_being_closed(provider):
     provider.play(says("one"), says("two"))
     agent = ReActAgent(model=OpenAIChatModel("m", base_url=provider.url))

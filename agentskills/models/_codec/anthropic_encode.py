@@ -32,7 +32,7 @@ _REVEALING_TOOL = "list_new_tools"
 
 def encode_request(
     request: ModelRequest, settings: Mapping[str, Any], *, cache_markers: bool
-) -> bytes:
+) -> wire.Pieces:
     messages, count = request.messages, wire.leading_system_messages(request.messages)
     system = [data for message in messages[:count] if (data := wire.cached(message, _system))]
     turns = [wire.cached(message, _turn) for message in messages[count:]]

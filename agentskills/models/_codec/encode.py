@@ -15,15 +15,16 @@ DEFAULTS = {"stream_options": {"include_usage": True}}
 
 def encode_request(
     request: ModelRequest, settings: Mapping[str, Any], *, cache_markers: bool
-) -> bytes:
-    merged = wire.merge_settings(request, settings)
-    return encode_prompt(request, cache_markers=cache_markers, settings=merged)
+) -> wire.Pieces:
+    return _encode(request, wire.merge_settings(request, settings), cache_markers)
 
 
-def encode_prompt(
-    request: ModelRequest, *, cache_markers: bool, settings: JSON | None = None
-) -> bytes:
+def encode_prompt(request: ModelRequest, *, cache_markers: bool) -> bytes:
     """A JSON object of the request's messages and tools."""
+    return b"".join(_encode(request, {}, cache_markers))
+
+
+def _encode(request: ModelRequest, settings: JSON, cache_markers: bool) -> wire.Pieces:
     messages = request.messages
     if (count := wire.leading_system_messages(messages)) > 1:  # Many templates take only one.
         blocks = [block for message in messages[:count] for block in message.content]
@@ -32,7 +33,7 @@ def encode_prompt(
     if cache_markers:
         _mark_for_caching(messages, encoded)
     tools = [wire.cached(tool, _tool) for tool in request.tools]
-    return wire.json_object(settings or {}, messages=encoded, tools=tools)
+    return wire.json_object(settings, messages=encoded, tools=tools)
 
 
 def text_then_attachments(message: Message) -> list[Message]:

@@ -20,13 +20,13 @@ _PLACES = {
 }
 
 
-def encode_request(request: ModelRequest, settings: Mapping[str, Any]) -> bytes:
+def encode_request(request: ModelRequest, settings: Mapping[str, Any]) -> wire.Pieces:
     items = [wire.cached(message, _items) for message in request.messages]
     head, places = wire.place_tools(request)
     for position, revealed in places.items():
         added = [wire.cached(tool, _tool) for group in revealed.values() for tool in group]
         item = wire.json_object({"type": "additional_tools", "role": "developer"}, tools=added)
-        items[position] = b",".join(filter(None, [items[position], item]))
+        items[position] = b",".join(filter(None, [items[position], b"".join(item)]))
     tools = [wire.cached(tool, _tool) for tool in head]
     return wire.json_object(_settings(request, settings), tools=tools, input=items)
 

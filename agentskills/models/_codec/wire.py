@@ -14,8 +14,10 @@ from agentskills.models._base import ModelRequest
 from agentskills.tools import Tool
 
 JSON: TypeAlias = dict[str, Any]
+Pieces: TypeAlias = list[bytes]
+"""JSON that is not joined yet. With images it can be tens of megabytes, which are never copied."""
 NO_OUTPUT = "(No output.)"
-LARGE_BYTES = 2**20
+_LARGE_BYTES = 2**20
 _BYTES_AS_SLOW_AS_A_MESSAGE = 2**10
 
 # Our own keys in a block's `provider_data`. Each format sends back only what it made.
@@ -64,7 +66,7 @@ def items(values: list[JSON]) -> bytes:
     return to_bytes(values)[1:-1]
 
 
-def json_object(settings: JSON, **arrays: Iterable[bytes]) -> bytes:
+def json_object(settings: JSON, **arrays: Iterable[bytes]) -> Pieces:
     """The settings, the messages, and each other array that is not empty."""
     try:
         parts = [b"{", to_bytes(settings)[1:-1], b","] if settings else [b"{"]
@@ -75,8 +77,7 @@ def json_object(settings: JSON, **arrays: Iterable[bytes]) -> bytes:
             separated = [b","] * (2 * len(values) - 1)
             separated[::2] = values
             parts += [b'"%b":[' % name.encode(), *separated, b"]", b","]
-    # In one copy, since with images it can be tens of megabytes.
-    return b"".join([*(parts[:-1] or parts), b"}"])
+    return [*(parts[:-1] or parts), b"}"]
 
 
 def is_slow_to_encode(messages: Sequence[Message]) -> bool:
@@ -88,7 +89,7 @@ def is_slow_to_encode(messages: Sequence[Message]) -> bool:
             for block in message.content:
                 for part in getattr(block, "content", (block,)):
                     size += len(getattr(part, "url", "") or getattr(part, "text", ""))
-            if size > LARGE_BYTES:
+            if size > _LARGE_BYTES:
                 return True
     return False
 
