@@ -114,22 +114,24 @@ def _resident_kibibytes():
 
 def keep_to_loopback():
     """End the process, and so fail the run, before Python code looks up or dials another host."""
-    look_up, connect = socket.getaddrinfo, socket.socket.connect
 
-    def vet(host):
-        if host not in ("127.0.0.1", b"127.0.0.1"):
-            print(f"A contender tried to reach {host!r}.", file=sys.stderr, flush=True)
-            os._exit(1)
+    def vet(owner, name, host_in):
+        original = getattr(owner, name)
 
-    def vetted_look_up(host, *arguments, **options):
-        vet(host)
-        return look_up(host, *arguments, **options)
+        def vetted(*arguments, **options):
+            if (host := host_in(*arguments, **options)) not in ("127.0.0.1", b"127.0.0.1", None):
+                print(f"A contender tried to reach {host!r}.", file=sys.stderr, flush=True)
+                os._exit(1)
+            return original(*arguments, **options)
 
-    def vetted_connect(self, address):
-        vet(address[0])
-        return connect(self, address)
+        setattr(owner, name, vetted)
 
-    socket.getaddrinfo, socket.socket.connect = vetted_look_up, vetted_connect
+    vet(socket, "getaddrinfo", lambda host, *_, **__: host)
+    vet(socket.socket, "connect", lambda self, address: address[0])
+    if uvloop := sys.modules.get("uvloop"):  # It does both in C.
+        vet(uvloop.Loop, "getaddrinfo", lambda self, host, *_, **__: host)
+        vet(uvloop.Loop, "create_connection", lambda self, factory, host=None, *_, **__: host)
+        vet(uvloop.Loop, "sock_connect", lambda self, sock, address: address[0])
 
 
 async def _serve(module, folder, url, options):

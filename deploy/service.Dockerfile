@@ -16,7 +16,7 @@ ARG EXTRAS=kubernetes,mcp,postgres,s3,secrets,server,temporal
 COPY pyproject.toml /src/
 RUN python3 -m venv /opt/agentskills \
     && mkdir /src/agentskills && touch /src/README.md /src/agentskills/__init__.py \
-    && /opt/agentskills/bin/pip install --no-cache-dir "/src[${EXTRAS}]"
+    && /opt/agentskills/bin/pip install --no-cache-dir "/src[${EXTRAS}]" uvloop
 COPY LICENSE README.md /src/
 COPY agentskills /src/agentskills
 RUN /opt/agentskills/bin/pip install --no-cache-dir --no-deps --force-reinstall /src

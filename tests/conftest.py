@@ -20,7 +20,7 @@ TypeAdapter(int)
 
 @pytest.fixture
 def anyio_backend():
-    return "asyncio"
+    return "asyncio", {"use_uvloop": bool(os.environ.get("AGENTSKILLS_TEST_UVLOOP"))}
 
 
 @pytest.fixture(autouse=True)

@@ -1,4 +1,3 @@
-import asyncio
 import signal
 import socket
 from typing import TYPE_CHECKING, Annotated, Any
@@ -7,6 +6,7 @@ from typer import Option
 
 from agentskills.cli import _options as option
 from agentskills.cli import _service as service
+from agentskills.cli._event_loop import run_service, tune_collector
 from agentskills.cli._registry import open_registry
 from agentskills.cli._terminal import note
 from agentskills.errors import ConfigurationError
@@ -82,7 +82,7 @@ def serve(
         can_manage=(lambda user: True) if skills else None,  # It has one user.
     )
     with _listen(host, port) as listener:
-        asyncio.run(_serve(runner, app, listener))
+        run_service(_serve(runner, app, listener))
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -99,6 +99,7 @@ async def _serve(runner: "Runner", app: Any, listener: socket.socket) -> None:
     config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=_GRACE_SECONDS)
     # Entered here, not by the app, so that a failure at start-up is one line.
     async with runner:
+        tune_collector()
         host, port = listener.getsockname()[:2]
         note(f"Serving on http://{f'[{host}]' if ':' in host else host}:{port}", "bold")
         server = uvicorn.Server(config)

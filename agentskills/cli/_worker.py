@@ -6,6 +6,7 @@ from typer import Option
 
 from agentskills.cli import _options as option
 from agentskills.cli import _service as service
+from agentskills.cli._event_loop import run_service, tune_collector
 from agentskills.cli._registry import open_registry
 from agentskills.cli._terminal import note
 from agentskills.errors import ConfigurationError
@@ -42,12 +43,13 @@ def worker(
         max_runs=max_runs,
         outage_seconds=service.OUTAGE_SECONDS,
     )
-    asyncio.run(_work(runner, task_queue))
+    run_service(_work(runner, task_queue))
 
 
 async def _work(runner: "Runner", task_queue: str) -> None:
     loop, must_stop = asyncio.get_running_loop(), asyncio.Event()
     async with runner:
+        tune_collector()
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: loop.call_soon_threadsafe(must_stop.set))
         note(f"Working on the task queue {task_queue}", "bold")
