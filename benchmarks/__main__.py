@@ -20,11 +20,13 @@ from benchmarks.servers import allow_many_sockets
 SIDE_BY_SIDE = ["calls", "memory", "imports"]
 PARTS = [
     *SIDE_BY_SIDE,
+    "releases",
     "adapters",
     "java",
     "prefix",
     "history",
     "stored",
+    "long_run",
     "session_search",
     "delegation",
     "refresh",

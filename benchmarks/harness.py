@@ -10,7 +10,7 @@ from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
-from benchmarks.roster import ROOT, Contender, quiet_environment
+from benchmarks.roster import Contender, quiet_environment
 from benchmarks.scenario import FailedCheckError
 
 ROUND_SECONDS = 0.3
@@ -37,7 +37,7 @@ def worker(contender, folder, url):
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,
-        cwd=ROOT,
+        cwd=contender.root,
         env=quiet_environment(),
     ) as process:
         try:

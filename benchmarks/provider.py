@@ -11,10 +11,12 @@ from contextlib import contextmanager, suppress
 
 from benchmarks.provider_events import anthropic_stream, fragments, responses_stream
 from benchmarks.roster import ROOT
-from benchmarks.scenario import CHUNKS, INPUT_TOKENS, LOADS, OUTPUT_TOKENS, WEATHER
+from benchmarks.scenario import CHUNKS, INPUT_TOKENS, LOADS, OUTPUT_TOKENS, WEATHER, ToolCall
 
 BRIEF = "brief"
 """The model of this name answers at once, in one chunk."""
+STEPPING = "stepping"
+"""The model of this name calls `read_report` for as long as it may."""
 _PACE = re.compile(r"Pause for ([\d.]+) s\.")
 
 
@@ -77,6 +79,9 @@ def _serve(listener):
     def response_to(body):
         if body["model"] == BRIEF:
             return brief
+        if body["model"] == STEPPING:
+            call = ToolCall(f"call_{len(body['messages'])}", "read_report", {}, "{}")
+            return brief if body.get("tool_choice") == "none" else _tool_stream(call)
         if results := sum(message["role"] == "tool" for message in body["messages"]):
             return later[results - 1]
         offered = {tool["function"]["name"] for tool in body["tools"]}

@@ -12,7 +12,7 @@ ROOT = Path(__file__).parent.parent
 OURS = "agentskills", "agentskills-anthropic", "agentskills-litellm"
 US, US_ON_ANTHROPIC, US_ON_LITELLM = OURS
 _OPENAI = "openai[aiohttp]==3.76.1", "aiohttp==3.14.5"
-_AGENT_OS = "agno[os,agui,sqlite]==3.1.10", "uvicorn==0.58.0"
+_AGENT_OS = "agno[os,agui,sqlite]==3.1.10", "uvicorn==0.58.0", "uvloop==0.23.0"
 _LANGCHAIN = (
     "langchain==1.7.1",
     "langchain-core==1.9.6",
@@ -30,6 +30,7 @@ class Contender:
     pins: tuple[str, ...] = ()
     in_process: bool = True
     options: dict = field(default_factory=dict)
+    root: Path = ROOT  # Where its worker finds `benchmarks` and `agentskills`.
 
     def command(self, folder, url):
         settings = json.dumps([self.module, str(folder), url, self.options])
