@@ -10,7 +10,7 @@ from agentskills.errors import SkillExistsError
 
 
 def pack(
-    address: _store.Address,
+    address: _store.AddressOrName,
     name: Annotated[str | None, Argument(help="Not needed if there is only one skill.")] = None,
     output: Annotated[
         str | None, Option("--output", "-o", help="A file or a folder. Default: NAME.skill here.")
@@ -19,6 +19,7 @@ def pack(
     encoding: _store.Encoding = None,
 ) -> None:
     """Write one skill as a .skill file, which is a ZIP."""
+    address = _store.by_path_or_name(address)
     skill = _store.with_repository(address, lambda found: _store.one_skill(found, name), encoding)
     for warning in skill.diagnostics:
         note(f"warning: {warning}", "yellow")

@@ -11,11 +11,10 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 from anyio import to_thread
 from typer import Argument, Option, Typer
 
-from agentskills.bundle import AgentSkill
 from agentskills.bundle._folder import write_folder
 from agentskills.bundle._skill import files_of
 from agentskills.cli import _registry_tables as tables
-from agentskills.cli._store import Encoding, Json
+from agentskills.cli._store import Encoding, Json, read_skill
 from agentskills.cli._terminal import note
 from agentskills.errors import ConfigurationError, SkillNotFoundError
 from agentskills.registry._base import split_version
@@ -68,7 +67,9 @@ def author(by: str | None) -> str:
 
 @app.command()
 def propose(
-    skill: Annotated[Path, Argument(exists=True, help="A skill's folder, or a .zip or .skill.")],
+    skill: Annotated[
+        str, Argument(help="A skill's folder, its name in .agents/skills, or a .zip or .skill.")
+    ],
     address: Address,
     message: Annotated[str, Option("--note", metavar="TEXT", help="What changes, and why.")] = "",
     based_on: Annotated[
@@ -79,9 +80,7 @@ def propose(
     encoding: Encoding = None,
 ) -> None:
     """Add a draft, and print its NAME@N."""
-    is_zip = skill.is_file() and skill.suffix.lower() != ".md"
-    read = AgentSkill.from_zip(skill, encoding=encoding) if is_zip else None
-    content, who = read or AgentSkill.from_directory(skill), author(by)
+    content, who = read_skill(skill, encoding), author(by)
     for problem in content.validate():
         note(f"warning: {problem}", "yellow")
     draft = _run(

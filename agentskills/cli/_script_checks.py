@@ -28,10 +28,15 @@ _PARSER_SECONDS = 30
 def script_problems(skill: AgentSkill) -> Iterator[Diagnostic]:
     yield from _missing(skill)
     for path, content in skill.resources.items():
-        is_run = _NOT_RUN_AS_IT_IS.isdisjoint(PurePosixPath(path).parent.parts)
-        if is_run and (problem := _syntax_error(path, content)):
+        if not _NOT_RUN_AS_IT_IS.isdisjoint(PurePosixPath(path).parent.parts):
+            continue
+        file = f"{skill.name}/{path}"
+        if _is_bash(path, content) and (end := content.find(b"\r\n")) >= 0:
+            cause = "It has Windows line endings, which bash reads as part of each command."
+            first = content.count(b"\n", 0, end) + 1
+            yield Diagnostic(cause, "Save it with LF line endings.", file, first, "error")
+        elif problem := _syntax_error(path, content):
             cause, line = problem
-            file = f"{skill.name}/{path}"
             yield Diagnostic(f"It does not compile: {cause}", "", file, line, "error")
 
 
@@ -53,14 +58,22 @@ def _missing(skill: AgentSkill) -> Iterator[Diagnostic]:
             )
 
 
+def _shebang(content: bytes) -> bytes:
+    return content.partition(b"\n")[0] if content.startswith(b"#!") else b""
+
+
+def _is_bash(path: str, content: bytes) -> bool:
+    if shebang := _shebang(content):
+        return bool(re.search(rb"\b(ba)?sh\b", shebang)) and not path.endswith(".py")
+    return path.endswith((".sh", ".bash"))
+
+
 def _syntax_error(path: str, content: bytes) -> tuple[str, int | None] | None:
     """The cause and its line."""
     suffix = PurePosixPath(path).suffix
-    interpreter = content.partition(b"\n")[0] if content.startswith(b"#!") else b""
-    if suffix == ".py" or (not suffix and b"python" in interpreter):
+    if suffix == ".py" or (not suffix and b"python" in _shebang(content)):
         return _in_python(content)
-    is_bash = re.search(rb"\b(ba)?sh\b", interpreter)
-    if (suffix in (".sh", ".bash") and not interpreter) or is_bash:
+    if _is_bash(path, content):
         return _in_parser(["bash", "-O", "extglob", "-n"], content, r"line (\d+): (?!warning)(.*)")
     kinds = {".mjs": ["module"], ".cjs": ["commonjs"], ".js": ["commonjs", "module"]}.get(
         suffix, []

@@ -8,12 +8,13 @@ from agentskills.cli._terminal import note, plain
 
 
 def show(
-    address: _store.Address,
+    address: _store.AddressOrName,
     name: Annotated[str | None, Argument(help="Not needed if there is only one skill.")] = None,
     as_json: _store.Json = False,
     encoding: _store.Encoding = None,
 ) -> None:
     """Print a skill's SKILL.md and list its files."""
+    address = _store.by_path_or_name(address)
     skill = _store.with_repository(address, lambda found: _store.one_skill(found, name), encoding)
     sizes = {path: len(content) for path, content in skill.resources.items()}
     if as_json:

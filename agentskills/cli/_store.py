@@ -1,6 +1,7 @@
 """What the verbs that work on a repository share."""
 
 import asyncio
+import os
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Annotated, TypeVar
 
@@ -19,8 +20,23 @@ HELP = (
     "A folder, a .zip or .skill file, or a pkg://, git+…, mysql://, postgresql:// or nacos:// URL."
 )
 Address = Annotated[str, Argument(help=HELP)]
+AddressOrName = Annotated[str, Argument(help=f"{HELP} Or a skill's name in .agents/skills.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Encoding = Annotated[str | None, Option(help="Of a ZIP's file names, if not UTF-8, such as gbk.")]
+
+
+def by_path_or_name(given: str) -> str:
+    """A bare name that is no path here stands for the project's skill of that name."""
+    in_project = os.path.join(".agents", "skills", given)
+    is_name = given and os.path.basename(given) == given and not os.path.lexists(given)
+    return in_project if is_name and os.path.isdir(in_project) else given
+
+
+def read_skill(given: str, encoding: str | None = None) -> AgentSkill:
+    """From a ZIP, a folder or its SKILL.md, or by its name."""
+    if os.path.isfile(given) and not given.lower().endswith(".md"):
+        return AgentSkill.from_zip(given, encoding=encoding)
+    return AgentSkill.from_directory(by_path_or_name(given))
 
 
 def with_repository(

@@ -37,7 +37,11 @@ class _NamedSkill(NamedTuple):
 def test(
     options: option.AgentOptions,
     skill: Annotated[
-        str, Argument(help="A skill's folder, a .zip or .skill file, or NAME@N in the --registry.")
+        str,
+        Argument(
+            help="A skill's folder, its name in .agents/skills, a .zip or .skill file, "
+            "or NAME@N in the --registry."
+        ),
     ] = ".",
     baseline: Annotated[
         str | None,
@@ -136,9 +140,7 @@ class _SkillFinder:
         if number is not None and not os.path.exists(given):
             skill = self._ask(lambda registry: registry.get_version(name, number), given)
             return _NamedSkill(skill, given, number)
-        if os.path.isfile(given) and not given.lower().endswith(".md"):
-            return _NamedSkill(AgentSkill.from_zip(given), given)
-        return _NamedSkill(AgentSkill.from_directory(given), given)
+        return _NamedSkill(_store.read_skill(given), given)
 
     def baseline(self, given: str | None, tested: _NamedSkill) -> _NamedSkill | None:
         """None stands for no skill."""

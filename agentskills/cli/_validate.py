@@ -13,7 +13,7 @@ from agentskills.repositories import AgentSkillRepository
 
 
 def validate(
-    address: _store.Address = ".",
+    address: _store.AddressOrName = ".",
     names: Annotated[list[str] | None, typer.Argument(help="Default: all.")] = None,
     scripts: Annotated[
         bool,
@@ -39,7 +39,7 @@ def validate(
             problems.extend(replace(each, file=each.file or name) for each in found)
 
     try:
-        _store.with_repository(address, check, encoding)
+        _store.with_repository(_store.by_path_or_name(address), check, encoding)
     except InvalidSkillError as error:  # A ZIP that holds no usable skill.
         problems.append(Diagnostic.from_error(error))
     if not checked and not problems:

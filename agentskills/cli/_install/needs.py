@@ -19,6 +19,7 @@ _NO_GRANT = re.compile(
 )
 _ADDRESS = re.compile(r"\bhttps?://((?:[a-z0-9-]{1,63}\.){1,8}[a-z]{2,24})(?![\w.-]*[\w{$@-])")
 _REQUEST = re.compile(r"\b(curl|wget|git clone|GET|POST|fetch\(|requests\.|httpx\.)|//api\.")
+_XML_NAMESPACE = re.compile(r"""xmlns[\w:-]{0,64}=\\?["']https?://""")
 _COMMENT = re.compile(r"\s*(#|//|/?\*)")
 # Examples, and the names of XML's namespaces and JSON's schemas.
 _NO_SERVICE = re.compile(
@@ -41,7 +42,7 @@ def domains(files: Files) -> list[str]:
         for is_script, text in _texts(files)
         for line in text.replace("\\\n", " ").splitlines()
         if "://" in line and (not _COMMENT.match(line) if is_script else _REQUEST.search(line))
-        for host in _ADDRESS.findall(line)
+        for host in _ADDRESS.findall(_XML_NAMESPACE.sub("", line))
     }
     return sorted(host for host in found if not _NO_SERVICE.fullmatch(host))
 
