@@ -20,7 +20,10 @@ _PATTERN = re.compile(r"[*?\[{]")
 _FUNCTION_NAME = re.compile(r"[\w./{}+@-]+")
 # Other values can make Python load code: `-X pycache_prefix=DIR`, or `-W ignore::module.Category`.
 _HARMLESS_VALUES = {
-    "-X": re.compile(r"(utf8|dev|faulthandler|importtime|tracemalloc)(=\d+)?"),
+    "-X": re.compile(
+        r"(utf8|dev|faulthandler|importtime|tracemalloc|frozen_modules|int_max_str_digits"
+        r"|no_debug_ranges|warn_default_encoding)(=\w+)?"
+    ),
     "-W": re.compile(r"[^:]*(:[^:]*(:[^:.]*(:.*)?)?)?"),
 }
 

@@ -18,6 +18,7 @@ from agentskills.errors import (
     VersionConflictError,
 )
 from agentskills.events import PreReasoningEvent
+from agentskills.execution._workbench import WORKSPACE
 from agentskills.messages import ToolResult
 from agentskills.registry._base import VersionedRepository
 from agentskills.sessions import Session
@@ -106,7 +107,8 @@ class ProposalHook:
             raise _outage(error) from error
 
     async def _read(self, workspace: "Workspace", folder: str) -> AgentSkill:
-        folder = posixpath.normpath(folder.strip().removeprefix(f"{workspace.path}/"))
+        folder = folder.strip().removeprefix(f"{workspace.path}/").removeprefix(f"{WORKSPACE}/")
+        folder = posixpath.normpath(folder)
         if is_skill_file(posixpath.basename(folder)):
             folder = posixpath.dirname(folder) or "."
         prefix = "" if folder == "." else f"{folder}/"

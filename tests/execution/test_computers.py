@@ -14,7 +14,8 @@ import pytest
 from agentskills import ReActAgent, Session
 from agentskills.errors import ConfigurationError
 from agentskills.events import ActingChunkEvent
-from agentskills.execution import CommandLimits
+from agentskills.execution import CommandLimits, _confined_files
+from agentskills.execution._guest.sync import SyncedFolder
 from agentskills.execution._services import HostService
 from agentskills.execution.sandbox import LandlockSandbox, Sandbox
 from agentskills.sessions import MemorySessionStore
@@ -262,6 +263,21 @@ async def test_among_many_files_a_deletion_reaches_the_other_computer(computer):
     commands = "mkdir many; cd many; seq 300 | xargs touch", "python a.py", "ls many | wc -l"
     calls = [tool_call("execute_shell_command", command=command) for command in commands]
     assert (await desk.use(*calls, skills=["a"]))[-1].out == "299"
+
+
+async def test_among_many_files_an_edit_during_a_save_reaches_the_computer(computer, monkeypatch):
+    need("bwrap")
+    desk, unpack = computer(computers=Boxes()), SyncedFolder.unpack
+    workspace = await desk.box.workspace(desk.session)
+
+    def unpack_beside_an_edit(*arguments, **options):
+        _confined_files.write(workspace.path, "edited", [b"meanwhile"])
+        return unpack(*arguments, **options)
+
+    monkeypatch.setattr(SyncedFolder, "unpack", unpack_beside_an_edit)
+    commands = "seq 300 | xargs touch", "cat edited"
+    calls = [tool_call("execute_shell_command", command=command) for command in commands]
+    assert (await desk.use(*calls))[-1].out == "meanwhile"
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="Only root may enter a box.")

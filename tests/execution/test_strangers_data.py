@@ -4,14 +4,17 @@ import asyncio
 import io
 import json
 import os
+import shutil
 import stat
 from contextlib import AsyncExitStack, nullcontext
+from pathlib import Path
 
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from agentskills._internal.temporary import remove_tree
+from agentskills.execution._computers import code
 from agentskills.execution._computers.code import guest_code
 from agentskills.execution._computers.connection import ComputerLost
 from agentskills.execution._computers.guest import GuestClient
@@ -162,6 +165,20 @@ def test_both_copies_agree_after_any_changes_and_then_nothing_moves(
     copies[1].list_known(listing := io.BytesIO())
     (another_worker := SyncedFolder(str(roots[0]))).adopt(io.BytesIO(listing.getvalue()))
     assert move(another_worker, copies[1], False) == move(copies[1], copies[0], True) == b""
+
+
+def test_a_guest_is_outdated_once_the_programs_that_start_commands_change(tmp_path, monkeypatch):
+    """A pod outlives its worker, and keeps the copy of those programs that it was given."""
+    package = Path(code.__file__).parents[2]
+    for name in ("_internal", "execution"):
+        shutil.copytree(package / name, tmp_path / name, ignore=shutil.ignore_patterns("*.pyc"))
+    shutil.copy(package / "errors.py", tmp_path)
+    monkeypatch.setattr(code, "__file__", str(tmp_path / "execution/_computers/code.py"))
+    versions = {guest_code.__wrapped__()[1]}
+    for name in ("_start/launch.bash", "sandbox/_site/sitecustomize.py"):
+        (tmp_path / "execution" / name).write_text("changed")
+        versions.add(guest_code.__wrapped__()[1])
+    assert len(versions) == 3
 
 
 def frame(kind, data=b"", channel=1):

@@ -121,6 +121,11 @@ async def test_the_model_learns_why_a_folder_is_refused(turn, registry, written,
     assert len(await registry.versions()) == 1
 
 
+async def test_a_folder_is_found_by_its_path_in_the_workbench(turn):
+    propose = tool_call("propose_skill", folder="/session/workspace/work", note="")
+    assert "Proposed as draft 2" in (await turn(Session(), write(), propose))[-1]
+
+
 async def test_the_limits_on_drafts_reach_the_model(turn):
     limits = {"max_drafts": 2, "max_drafts_per_user": 1}
     outcomes = [

@@ -33,5 +33,8 @@ def guest_code() -> tuple[bytes, str]:
         (f"agentskills.{name}", root.joinpath(name.replace(".", "/") + ".py").read_text("utf-8"))
         for name in _MODULES
     ]
-    version = hashlib.sha256(ascii(sources).encode()).hexdigest()[:16]
+    # A computer that outlives its worker also keeps its copy of these programs.
+    folders = root / "execution/_start", root / "execution/sandbox/_site"
+    programs = [path.read_bytes() for each in folders for path in sorted(each.glob("*.*"))]
+    version = hashlib.sha256(ascii([sources, programs]).encode()).hexdigest()[:16]
     return f"exec({_LOADER.format(sources=sources, version=version)!a})\n".encode(), version

@@ -86,10 +86,8 @@ class RemoteComputer(Computer):
     async def save(self, session: Session) -> list[str]:
         def unpack(source: BufferedIOBase) -> None:
             assert copy and self._limits.disk_bytes
-            was_scanned = self._scanned_at == self._stamp(session)
             failures = copy.unpack(source, self._limits.disk_bytes, keep_own=True)
             self._notes += [f"A file could not be saved: {each[:200]}" for each in failures[:5]]
-            self._scanned_at = self._stamp(session) if was_scanned else None
 
         room = (self._limits.disk_bytes or 0) + _LISTING_BYTES
         async with self._sync():
@@ -182,14 +180,11 @@ class RemoteComputer(Computer):
                     ) from error
                 raise
 
-    def _stamp(self, session: Session) -> object:
-        """Changes with each call, and with each change that `_confined_files.changing` marks."""
-        call, root = session.call_state.setdefault(self, object()), os.stat(self.workspace.path)
-        return call, root.st_mtime_ns, root.st_ctime_ns
-
     def _pack(self, session: Session, out: BufferedIOBase) -> None:
+        """Many files are scanned only in a new call, or once the root shows that any changed."""
         assert self._copy
-        before, self._scanned_at = self._scanned_at, self._stamp(session)
+        call, root = session.call_state.setdefault(self, object()), os.stat(self.workspace.path)
+        before, self._scanned_at = self._scanned_at, (call, root.st_mtime_ns, root.st_ctime_ns)
         if before != self._scanned_at or len(self._copy.known) < _FEW_ENTRIES:
             self._copy.pack(out)
 
