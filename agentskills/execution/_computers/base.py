@@ -7,7 +7,8 @@ from typing import Literal, Protocol
 from agentskills.errors import ConfigurationError
 from agentskills.execution.sandbox import CommandLimits
 
-IDLE_SECONDS, MAX_COMPUTERS = 900, 64
+IDLE_SECONDS = 900
+MAX_COMPUTERS = 64
 
 # These programs only get the stream onto descriptors 0 and 1. The stream's first line is the
 # guest's code, so an image holds nothing of ours, and a warm computer suits any release.
