@@ -1,4 +1,7 @@
-"""CPU for one streamed call through each direct adapter, against a bare client of the same API."""
+"""CPU for one streamed call through each direct adapter, against a bare client of the same API.
+
+The two take turns in short rounds, and a target's ratio is the median of the pairs' ratios.
+"""
 
 from contextlib import ExitStack
 from functools import partial

@@ -1,4 +1,9 @@
-"""What 10,000 skills cost a call, beside 50: the request, the search and the CPU over SSE."""
+"""What 10,000 skills cost a call, beside 50: the request, the search and the CPU over SSE.
+
+Descriptions have 15 to 60 made-up words that follow Zipf's law, and bodies have 600. Each of 500
+questions mixes words from two descriptions. Search goes by keywords. Calls are timed once the
+bodies are read, and the folder is not watched; `refresh` measures both of those costs.
+"""
 
 import asyncio
 import json

@@ -1,4 +1,7 @@
-"""CPU for a stored call that delegates 50 tasks, against 51 separate stored calls."""
+"""CPU for a stored call that delegates 50 tasks, against 51 separate stored calls.
+
+The model is in the process, the sessions are in SQLite, and eight run at once on both sides.
+"""
 
 import asyncio
 import itertools

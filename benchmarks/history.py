@@ -1,4 +1,7 @@
-"""The CPU for one step over SSE as a conversation grows, against the bytes that it sends."""
+"""The CPU for one step over SSE as a conversation grows, against the bytes that it sends.
+
+The session is kept in memory, and the answer is one chunk.
+"""
 
 import asyncio
 import itertools

@@ -1,4 +1,8 @@
-"""100,000 skills in a folder: a refresh against the start, and what a filter costs a call."""
+"""100,000 skills in a folder: a refresh against the start, and what a filter costs a call.
+
+Times are CPU in all threads. The refreshes follow the start at once, while search is still reading
+the bodies. The filter passes half of the skills, for three roles in turn.
+"""
 
 import asyncio
 import json

@@ -1,4 +1,7 @@
-"""The cost of indexing a folder of skills into a box. Each figure is from a fresh process."""
+"""The cost of indexing a folder of skills into a box. Each figure is from a fresh process.
+
+Each skill has a 4.6 KB SKILL.md and one script, and the files are in the page cache.
+"""
 
 import asyncio
 import time

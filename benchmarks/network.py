@@ -1,6 +1,9 @@
 """What the sandbox's proxy adds to a script's request, and to the host's memory in a download.
 
 Run as a module, this file is the HTTPS server on loopback that the script calls.
+
+The script sends 200 requests with 1 KB replies on one open HTTPS connection, and then downloads
+500 MB. Memory is the rise of the host's peak resident size.
 """
 
 import asyncio

@@ -2,6 +2,10 @@
 
 The figure is the bytes of each request outside the longest prefix that it shares with an earlier
 one, summed, over the size of the last request. 1.0 is the least possible.
+
+Each turn loads another skill and calls its tool, on a worker that is new to the session. Requests
+come from the real encoders, and are flattened as tools, then messages. A deferred tool counts where
+it is revealed. No provider's cache is run.
 """
 
 import asyncio

@@ -1,4 +1,8 @@
-"""The longest that the event loop stands still while a box reads 10,000 skills."""
+"""The longest that the event loop stands still while a box reads 10,000 skills.
+
+A task that sleeps for 1 ms records how late it wakes, which includes waits for the GIL and for a
+core, and how much CPU the loop's thread used meanwhile. Each case runs in three fresh processes.
+"""
 
 import asyncio
 import math

@@ -1,6 +1,8 @@
 """A search among one user's 10,000 conversations, in SQLite.
 
 For a database server: python -m benchmarks.session_search ADDRESS, with an empty database.
+
+Each conversation has six messages of 30 made-up words that follow Zipf's law.
 """
 
 import asyncio

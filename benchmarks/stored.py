@@ -1,6 +1,9 @@
 """A stored call as its session grows, in turns and in images; and a page of sessions.
 
 Every timed call is made by a new agent on a newly opened store, so nothing is cached in memory.
+
+An image has 200 kB. A stall is the most CPU that the loop's thread spends between two turns of a
+1 ms timer.
 """
 
 import asyncio

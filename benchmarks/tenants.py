@@ -1,4 +1,8 @@
-"""The CPU of a warm in-process call among 5,000 tenants, against a box that has none."""
+"""The CPU of a warm in-process call among 5,000 tenants, against a box that has none.
+
+Each tenant overrides the skill that is loaded, from a folder of its own. Each call is for the next
+tenant, and the box's polling counts too.
+"""
 
 import asyncio
 import itertools

@@ -1,4 +1,8 @@
-"""What `SkillUsageHook` adds to the server's CPU for one AG-UI call, its writes included."""
+"""What `SkillUsageHook` adds to the server's CPU for one AG-UI call, its writes included.
+
+The skills are in a SQLite registry. The hook writes ten times as often as by default, so that its
+writes fall inside the rounds. The run checks that every call was counted.
+"""
 
 import asyncio
 from contextlib import ExitStack

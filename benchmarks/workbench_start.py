@@ -1,4 +1,8 @@
-"""The wall time of a workbench command that does nothing, and the memory of an idle computer."""
+"""The wall time of a workbench command that does nothing, and the memory of an idle computer.
+
+The time runs from before the tool to after it, and each command is a call of its own. The memory is
+the proportional set size of a computer's processes, averaged over ten computers.
+"""
 
 import asyncio
 import os
