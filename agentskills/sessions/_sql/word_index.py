@@ -35,10 +35,13 @@ class WordIndex:
 
     async def outdated(self, user_id: str | None, limit: int) -> list[SessionInfo]:
         """The latest sessions that have changed since their words were stored."""
+        # Every search checks all of the user's sessions. The subquery does so from indexes alone.
         return await self._list_infos(
-            f"s WHERE user_key = ? AND updated_at > 0 AND NOT EXISTS (SELECT 1 FROM {WORDS} w "
+            f"JOIN (SELECT session_key AS stale FROM {SESSIONS} s "
+            f"WHERE user_key = ? AND updated_at > 0 AND NOT EXISTS (SELECT 1 FROM {WORDS} w "
             "WHERE w.user_key = s.user_key AND w.as_of = s.updated_at "
-            "AND w.session_key = s.session_key) ORDER BY updated_at DESC LIMIT ?",
+            "AND w.session_key = s.session_key) ORDER BY updated_at DESC LIMIT ?) outdated "
+            "ON session_key = stale ORDER BY updated_at DESC",
             *(_user_key(user_id), limit),
         )
 
