@@ -82,10 +82,10 @@ def mysql(session):
     if not (prefix / "bin/mysqld").exists():
         create = ["create", "-y", "-p", str(prefix), "-c", "conda-forge", "mysql-server"]
         session.run("micromamba", *create, external=True)
-    tests = ["tests/sessions", "tests/repositories", "-k", "mysql or released or statements"]
+    folders = ["tests/sessions", "tests/repositories", "tests/registry"]
     session.run(
-        "pytest",
-        *(session.posargs or tests),
+        *["python", "-m", "pytest", "-p", "tests.support.mariadb"],
+        *["-k", "mysql or released or statements", *(session.posargs or folders)],
         env={"AGENTSKILLS_TEST_MYSQLD": f"{prefix}/bin/mysqld"},
     )
 

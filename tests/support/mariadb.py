@@ -17,6 +17,13 @@ import pymysql
 from tests.support.helpers import unavailable
 
 
+def pytest_itemcollected(item):
+    """With `-p tests.support.mariadb`, `-k mysql` also finds tests by their fixtures."""
+    parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    if "mysql_server" in item.fixturenames or "database" in parameters:
+        item.extra_keyword_matches.add("mysql")
+
+
 class MariaDB:
     def __init__(self, folder, *server_options):
         search = os.pathsep.join([os.environ["PATH"], "/usr/sbin", "/usr/libexec"])
