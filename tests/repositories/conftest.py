@@ -1,16 +1,25 @@
+import secrets
 import subprocess
+from urllib.parse import urlsplit
 
 import pytest
 
 from agentskills.bundle._folder import write_folder
 from agentskills.bundle._skill import files_of
-from tests.support.nacos import Nacos
+from tests.support.nacos import REAL_SERVER, Nacos
 
 
 @pytest.fixture
 def nacos():
     with Nacos() as server:
         yield server
+
+
+@pytest.fixture
+def nacos_url(request):
+    """An empty namespace: on the real server if one is named, and else on the stand-in."""
+    server = urlsplit(REAL_SERVER or request.getfixturevalue("nacos").url)
+    return server._replace(path=f"/agentskills-test-{secrets.token_hex(6)}").geturl()
 
 
 class GitRemote:

@@ -1,7 +1,6 @@
 """Every kind of repository passes the one contract, and serves an agent."""
 
 import importlib
-import os
 import secrets
 import subprocess
 import sys
@@ -52,14 +51,10 @@ def store(tmp_path, monkeypatch, request):
         elif kind == "postgres":
             address = f"{request.getfixturevalue('postgres_database').url}?create_tables=true"
         elif kind == "nacos":
-            real = os.environ.get("AGENTSKILLS_TEST_NACOS")
-            address = real or request.getfixturevalue("nacos").url
+            address = request.getfixturevalue("nacos_url")
         else:
             address = tmp_path / "folder"
         repository = open_repository(address)
-        if kind == "nacos":  # A real server keeps what earlier tests saved.
-            for name in ("plain", "rich", "new", "traveller"):
-                await repository.delete(name)
         await repository.save(skills)
         return repository
 

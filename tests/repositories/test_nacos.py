@@ -1,8 +1,9 @@
-"""The real SDK against the stand-in."""
+"""The real SDK against the stand-in, in states that a real server cannot be put in."""
 
 import asyncio
 import logging
 import traceback
+from dataclasses import replace
 
 import pytest
 from v2.nacos import ClientConfigBuilder
@@ -10,7 +11,6 @@ from v2.nacos.ai.nacos_ai_service import NacosAIService
 
 from agentskills.errors import (
     InvalidSkillError,
-    ReadOnlyRepositoryError,
     RepositoryError,
     SkillNotFoundError,
 )
@@ -35,34 +35,52 @@ def downloads(nacos):
     return sum("/client/" in path for path in nacos.seen)
 
 
-async def test_a_version_outranks_a_label_which_outranks_the_latest(nacos, repository):
-    async with NacosSkillRepository(nacos.url, label="stable", public=True) as stable:
-        assert await stable.list_summaries() == []
-        await stable.save([skill(skill_content="second")], force=True)
-    await repository.save([skill(skill_content="third")], force=True)
-
-    assert await body(nacos.url) == "third"
-    assert await body(f"{nacos.url}?label=stable") == "second"
-    assert await body(nacos.url, label="stable", version="0.0.1") == "first"
-    assert nacos.skills["public"]["demo"]["scope"] == "PUBLIC"
-    with pytest.raises(SkillNotFoundError):
-        await body(f"{nacos.url}/another-namespace")
-    with pytest.raises(ReadOnlyRepositoryError):
-        await NacosSkillRepository(nacos.url, version="0.0.1").delete("demo")
-
-
-async def test_listing_pages_skips_the_unpublished_and_downloads_a_version_once(nacos, repository):
-    await repository.save([skill(f"s{n}") for n in range(120)])
+async def test_a_skill_that_awaits_review_is_reported_and_not_listed(nacos, repository):
     nacos.review = True
     with pytest.raises(RepositoryError, match="awaits review"):
         await repository.save([skill("pending")])
+    assert await repository.get_all_skill_names() == ["demo"]
 
-    assert len(await repository.list_summaries()) == downloads(nacos) == 121
-    assert len(await repository.list_summaries()) == downloads(nacos) == 121
+
+@pytest.mark.parametrize("label", [None, "stable"])
+async def test_saving_waits_until_the_server_serves_what_it_was_given(nacos, repository, label):
+    nacos.lag = 1
+    async with NacosSkillRepository(nacos.url, label=label) as writer:
+        await writer.save(skill(resources={"a.md": "A"}), force=True)
+        assert (await writer.get_skill("demo")).resources == {"a.md": b"A"}
+
+
+async def test_a_version_that_is_listed_before_it_is_served_is_read_again(nacos, repository):
+    await repository.save(skill(description="Second."), force=True)
+    nacos.skills["public"]["demo"]["lag"] = 1
+    descriptions = [(await repository.list_summaries())[0].description for _ in range(2)]
+    assert descriptions == ["About demo.", "Second."]
+
+
+@pytest.mark.parametrize("moves", [1, 99])
+async def test_a_skill_that_moves_between_pages_never_looks_deleted(
+    nacos, repository, monkeypatch, moves
+):
+    await repository.save([skill("a"), skill("b")])
+    monkeypatch.setattr("agentskills.repositories._nacos.listing._PAGE_SIZE", 2)
+    answer, skills, left = nacos.answer, nacos.skills["public"].values(), iter(range(moves))
+
+    def after_a_download_of_the_last(method, path, fields, token):
+        if fields.get("pageNo") == "2" and next(left, None) is not None:
+            last = min(skills, key=lambda each: each["updated"])
+            answer("GET", "/v3/client/ai/skills", {"name": last["name"]}, token)
+        return answer(method, path, fields, token)
+
+    nacos.answer = after_a_download_of_the_last
+    if moves == 1:
+        assert await repository.get_all_skill_names() == ["a", "b", "demo"]
+    else:
+        with pytest.raises(RepositoryError, match="changed its listing"):
+            await repository.list_summaries()
 
 
 async def test_an_account_without_the_admin_api_names_its_skills(nacos, repository):
-    nacos.anonymous, url = True, f"nacos://127.0.0.1:{nacos.server_port}"
+    nacos.anonymous, url = ("/client/ai/skills",), f"nacos://127.0.0.1:{nacos.server_port}"
     async with (
         NacosSkillRepository(url) as unnamed,
         NacosSkillRepository(url, names=["demo", "gone"]) as named,
@@ -70,6 +88,8 @@ async def test_an_account_without_the_admin_api_names_its_skills(nacos, reposito
         with pytest.raises(RepositoryError, match="HTTP 403"):
             await unnamed.list_summaries()
         assert await named.get_all_skill_names() == ["demo"]
+        nacos.anonymous += ("/list",)
+        assert await unnamed.get_all_skill_names() == ["demo"]
 
 
 @pytest.mark.parametrize(
@@ -119,7 +139,10 @@ async def test_a_voided_token_is_renewed_and_no_secret_shows(
         skill("Upper"),
         skill("z", resources={"a..b": ""}),
         skill("z", metadata={"version": "1.0"}),
-        skill("z", metadata={"metadata": {"version": 2}}),
+        skill("a--b"),
+        skill("z", description="x" * 2049),
+        skill("z", resources={"a/b.md": "1", "a_b.md": "2"}),
+        skill("z", resources={"a/" + "说" * 42: "x"}),
         skill("z", resources={"sales.csv": "销售".encode("gbk")}),
         skill("z", resources={"notes.txt": "Hi".encode("utf-16")}),
         skill("z", resources={"templates/SKILL.md": "A template."}),
@@ -131,12 +154,26 @@ async def test_what_nacos_cannot_hold_is_refused_before_any_upload(repository, b
     assert await repository.get_all_skill_names() == ["demo"]
 
 
-async def test_a_binary_file_that_the_server_spoils_is_reported(nacos, repository):
+async def test_a_skill_that_the_server_spoils_is_not_published(nacos, repository):
     sheet = skill("z", resources={"a.xlsx": b"PK\0\xff"}, metadata={"version": "1.0.0"})
     await repository.save(sheet)
     nacos.text_endings += (".xlsx",)
-    with pytest.raises(RepositoryError, match=r"corrupted a\.xlsx"):
-        await repository.save(sheet, force=True)
+    repository._api.timeout = 0.5
+    for name in ("z", "new"):
+        with pytest.raises(RepositoryError, match=rf"corrupted a\.xlsx.* {name} was not published"):
+            await repository.save(replace(sheet, name=name), force=True)
+    assert (await repository.get_skill("z")).resources == sheet.resources
+    assert list(nacos.skills["public"]) == ["demo", "z"]
+    assert list(nacos.skills["public"]["z"]["versions"]) == ["1.0.0"]
+
+
+@pytest.mark.parametrize("text", ["[", "[]", '{"../up": ""}', '{"a": 1}'])
+async def test_a_bad_list_of_blank_files_breaks_only_its_skill(nacos, repository, text):
+    await repository.save(skill("bad"))
+    bad = skill("bad", resources={"_blank_files.json": text})
+    nacos.skills["public"]["bad"]["versions"]["0.0.1"]["zip"] = bad.to_zip()
+    assert await repository.get_all_skill_names() == ["demo"]
+    assert "_blank_files.json" in str(repository.diagnostics[0])
 
 
 def server_on_a_port_with_404():
@@ -163,8 +200,10 @@ async def test_the_users_own_client_downloads_but_its_errors_are_not_believed(tm
         client = NacosAIService(builder.build())
         repository = NacosSkillRepository(client=client)
         await repository.save([skill()])
+        before_reading = downloads(nacos)
         assert (await repository.get_skill("demo")).name == "demo"
-        assert downloads(nacos) == 1 and any("/v1/auth" in path for path in nacos.seen)
+        assert downloads(nacos) == before_reading + 1
+        assert any("/v1/auth" in path for path in nacos.seen)
         with pytest.raises(SkillNotFoundError):
             await repository.get_skill("absent")
     with pytest.raises(RepositoryError, match="cannot be reached"):

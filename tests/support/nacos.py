@@ -1,17 +1,22 @@
-"""A stand-in for Nacos 3.2's skill API, written from its documentation."""
+"""A stand-in for Nacos's skill API. test_nacos_server.py holds it to a real server's behaviour."""
 
 import email
 import email.policy
 import io
+import itertools
 import json
+import os
 import re
 import secrets
 import threading
+import time
 import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
 PASSWORD = "p@ss/word#1"
+REAL_SERVER = os.environ.get("AGENTSKILLS_TEST_NACOS")
+_clock = itertools.count(1)
 
 
 class Refusal(Exception):
@@ -26,11 +31,14 @@ class Nacos(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", port), _Handler)
         self.url = f"nacos://admin:p%40ss%2Fword%231@127.0.0.1:{self.server_port}"
         self.skills = {}  # By namespace and name.
-        self.tokens = set()
+        self.tokens = {}  # With the time at which each expires.
+        self.token_seconds = 18000
         self.seen = []
         self.override = None  # A status and a body for every request; or "hang".
-        self.review = self.anonymous = False
+        self.review = False
+        self.anonymous = ()  # The endings of the paths that need no login.
         self.text_endings = (".csv", ".md", ".txt")  # Files that it decodes as UTF-8.
+        self.lag = 0  # How many downloads miss a write, as while Nacos fills its cache.
         self.stopping = threading.Event()
 
     def __enter__(self):
@@ -48,75 +56,140 @@ class Nacos(ThreadingHTTPServer):
     def answer(self, method, path, fields, token):
         if path in ("/v3/auth/user/login", "/v1/auth/users/login"):
             if (fields["username"], fields["password"]) != ("admin", PASSWORD):
-                raise Refusal(403, 10001)
-            self.tokens.add(token := secrets.token_hex(8))
-            return json.dumps({"accessToken": token, "tokenTtl": 18000}).encode()
-        if token not in self.tokens and not (self.anonymous and "/client/" in path):
+                raise Refusal(500, None)
+            self.tokens[token := secrets.token_hex(8)] = time.monotonic() + self.token_seconds
+            return json.dumps({"accessToken": token, "tokenTtl": self.token_seconds}).encode()
+        is_open = path.endswith(self.anonymous)
+        if self.tokens.get(token, 0) < time.monotonic() and not is_open:
             raise Refusal(403, 10001)
         skills = self.skills.setdefault(fields.get("namespaceId", "public"), {})
-        if path == "/v3/client/ai/skills":
-            skill = skills.get(fields["name"], {"labels": {}, "versions": {}})
-            version = fields.get("version") or skill["labels"].get(fields.get("label", "latest"))
-            if skill["versions"].get(version, {}).get("status") != "online":
+        if path.endswith(("/client/ai/skills", "/version/download")):
+            if not (skill := skills.get(fields.get("name") or fields["skillName"])):
                 raise Refusal(404, 20004)
-            return skill["versions"][version]["zip"]
+            return _download(skill, fields, is_admin="/admin/" in path)
         data = self._admin(method, path.removeprefix("/v3/admin/ai/skills"), fields, skills)
         return json.dumps({"code": 0, "message": "success", "data": data}).encode()
 
     def _admin(self, method, route, fields, skills):
         if route == "/list":
             number, size = int(fields["pageNo"]), int(fields["pageSize"])
-            items = [_summary(name, skills[name]) for name in sorted(skills)]
-            page = items[(number - 1) * size : number * size]
+            items = sorted(map(_summary, list(skills.values())), key=lambda s: -s["updateTime"])
             return {
+                "totalCount": len(items),
                 "pageNumber": number,
                 "pagesAvailable": -(-len(items) // size),
-                "pageItems": page,
+                "pageItems": items[(number - 1) * size : number * size],
             }
         if route == "/upload":
-            return _upload(fields["file"], fields["overwrite"] == "true", skills, self.text_endings)
-        if method == "DELETE":
+            return self._upload(fields["file"], fields["overwrite"] == "true", skills)
+        if (method, route) == ("DELETE", ""):
             skills.pop(fields["skillName"], None)
             return "ok"
         if not (skill := skills.get(fields["skillName"])):
             raise Refusal(404, 20004)
+        if method == "GET":
+            versions = [
+                {"version": number, "status": each["status"], "createTime": each["created"]}
+                for number, each in reversed(skill["versions"].items())
+            ]
+            return {**_summary(skill), "versions": versions}
+        return self._change(route, fields, skill)
+
+    def _change(self, route, fields, skill):
+        skill |= {"updated": next(_clock), "lag": self.lag, "old_labels": skill["labels"]}
         if route == "/submit":
-            version = list(skill["versions"])[-1]
+            version = fields.get("version") or _draft(skill)
             skill["versions"][version]["status"] = "reviewing" if self.review else "online"
-            skill["labels"] |= {} if self.review else {"latest": version}
+            skill["labels"] = skill["labels"] | ({} if self.review else {"latest": version})
             return version
-        if route in ("/labels", "/scope"):
-            skill[route[1:]] = (
-                json.loads(fields["labels"]) if route == "/labels" else fields["scope"]
-            )
-            return "ok"
-        versions = [{"version": v, "status": d["status"]} for v, d in skill["versions"].items()]
-        return {**_summary(fields["skillName"], skill), "versions": versions}
+        if route == "/offline":
+            skill["versions"][fields["version"]]["status"] = "offline"
+        elif route == "/draft":
+            skill["versions"].pop(_draft(skill), None)
+        elif route == "/labels":
+            skill["labels"] = json.loads(fields["labels"])
+        else:
+            skill["scope"] = fields["scope"]
+        return "ok"
 
-
-def _summary(name, skill):
-    online = sum(version["status"] == "online" for version in skill["versions"].values())
-    return {"name": name, "enable": True, "labels": skill["labels"], "onlineCnt": online}
-
-
-def _upload(data, overwrite, skills, text_endings):
-    with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        files = {name: archive.read(name) for name in archive.namelist()}
-    name = next(iter(files)).partition("/")[0]
-    skill = skills.setdefault(name, {"labels": {}, "scope": "PRIVATE", "versions": {}})
-    for version in [v for v, details in skill["versions"].items() if details["status"] == "draft"]:
-        if not overwrite:
+    def _upload(self, data, overwrite, skills):
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            files = {name: archive.read(name) for name in archive.namelist()}
+        name = next(iter(files)).partition("/")[0]
+        new = {"name": name, "labels": {}, "scope": "PRIVATE", "versions": {}, "downloads": 0}
+        skill = skills.setdefault(name, new)
+        if (version := _draft(skill)) and not overwrite:
             raise Refusal(409, 20005)
-        del skill["versions"][version]
-    version = f"0.0.{len(skill['versions']) + 1}"
-    markdown = re.sub(rb"(?m)^version: .*\n", b"", files[f"{name}/SKILL.md"], count=1)
-    files[f"{name}/SKILL.md"] = markdown.replace(b"---\n", f"---\nversion: {version}\n".encode(), 1)
+        markdown = files.pop(f"{name}/SKILL.md").decode()
+        version = version or _next_version(markdown, skill["versions"])
+        files = {
+            path: content.decode(errors="replace") if path.endswith(self.text_endings) else content
+            for path, content in files.items()
+            if content.strip()
+        }
+        only_markdown = {f"{name}/SKILL.md": _stamped(markdown, name, version)}
+        skill["versions"][version] = {
+            "status": "draft",
+            "created": next(_clock),
+            "zip": _zipped(only_markdown | files),
+            "partial_zip": _zipped(only_markdown),
+        }
+        skill |= {"updated": next(_clock), "lag": self.lag, "old_labels": skill["labels"]}
+        return name
+
+
+def _summary(skill):
+    return {
+        "name": skill["name"],
+        "enable": True,
+        "scope": skill["scope"],
+        "labels": skill["labels"],
+        "editingVersion": _draft(skill),
+        "onlineCnt": sum(each["status"] == "online" for each in skill["versions"].values()),
+        "updateTime": skill["updated"],
+        "downloadCount": skill["downloads"],
+    }
+
+
+def _draft(skill):
+    return next((n for n, each in skill["versions"].items() if each["status"] == "draft"), None)
+
+
+def _download(skill, fields, is_admin):
+    is_late, skill["lag"] = skill["lag"] > 0, skill["lag"] - 1
+    labels = skill["old_labels" if is_late else "labels"]
+    number = fields.get("version") or labels.get(fields.get("label", "latest"))
+    version = skill["versions"].get(number)
+    is_served = version and version["status"] == "online"
+    if not (version if is_admin else is_served and not (is_late and "version" in fields)):
+        raise Refusal(404, 20004)
+    skill |= {"updated": next(_clock), "downloads": skill["downloads"] + 1}
+    return version["partial_zip" if is_late and is_admin else "zip"]
+
+
+def _next_version(markdown, taken):
+    found = re.search(r"(?m)^version: (.+)", markdown.partition("\n---\n")[0])
+    if (wanted := found[1] if found else "0.0.1") not in taken:
+        return wanted
+    numbers = [[int(part) for part in each.split(".")] for each in taken if each.count(".") == 2]
+    major, minor, patch = max(numbers, default=[0, 0, 0])
+    return f"{major}.{minor}.{patch + 1}"
+
+
+def _stamped(markdown, name, version):
+    """Nacos rewrites lines without parsing them, so it overwrites nested keys too."""
+    head, end, body = markdown.removeprefix("---\n").partition("\n---\n")
+    for key, value in (("name", name), ("version", version)):
+        head, count = re.subn(rf"(?m)^( *{key}):.*", rf"\1: {value}", head)
+        head = head if count else f"{key}: {value}\n{head}"
+    return f"---\n{head}{end}{body}"
+
+
+def _zipped(files):
     with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
         for path, content in files.items():
-            is_text = path.endswith(text_endings)
-            archive.writestr(path, content.decode(errors="replace") if is_text else content)
-    skill["versions"][version] = {"status": "draft", "zip": buffer.getvalue()}
-    return name
+            archive.writestr(path, content)
+    return buffer.getvalue()
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -141,7 +214,7 @@ class _Handler(BaseHTTPRequestHandler):
             )
         except Refusal as refusal:
             status, code = refusal.args
-            body = json.dumps({"code": code, "message": "refused", "data": None}).encode()
+            body = json.dumps({"message": "refused"} | ({"code": code} if code else {})).encode()
         self.send_response(status)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()

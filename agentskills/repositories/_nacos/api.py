@@ -23,6 +23,10 @@ class SkillAbsentError(RepositoryError):
     """Nacos itself says that there is no such skill. A proxy's 404 is not this."""
 
 
+class AccessDeniedError(RepositoryError):
+    """Nacos does not let this account make the request."""
+
+
 class NacosApi:
     def __init__(self, address: Address, namespace: str, timeout: float) -> None:
         self.namespace = namespace
@@ -80,8 +84,9 @@ class NacosApi:
                 break
         reply = _as_object(body)
         if status != 200 or not reply.get("accessToken"):
-            raise RepositoryError(
-                f"{self.name} refused the login of {self._address.user} (HTTP {status})."
+            raise RepositoryError(  # Nacos 3.2.2 answers a wrong password with HTTP 500.
+                f"{self.name} refused the login of {self._address.user} (HTTP {status}). "
+                "Check the user and the password."
             )
         self._token = reply["accessToken"]
         self._token_expires = time.monotonic() + 0.9 * float(reply.get("tokenTtl") or 600)
@@ -113,13 +118,13 @@ class NacosApi:
         if reply.get("code") == _ABSENT and status < 500:
             return SkillAbsentError(f"{self.name} has no such skill.")
         detail = " ".join(str(reply[key]) for key in ("message", "data") if reply.get(key))
+        kind = RepositoryError
         if status in (401, 403):
+            kind = AccessDeniedError
             detail += " Check the user, the password and their rights."
         elif "code" not in reply and status < 500:
             detail += " Is this Nacos 3.2 or later, on its main port?"
-        return RepositoryError(
-            f"{self.name} answered HTTP {status}: {self._hide(detail)[:400].strip()}"
-        )
+        return kind(f"{self.name} answered HTTP {status}: {self._hide(detail)[:400].strip()}")
 
     def _hide(self, text: str) -> str:
         return hide(text, self._address.password, self._token)
