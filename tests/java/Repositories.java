@@ -95,7 +95,7 @@ public class Repositories {
         var create = factory.getMethod("createAiService", Properties.class);
         return (AgentSkillRepository)
                 type.getConstructor(create.getReturnType(), String.class)
-                        .newInstance(create.invoke(null, settings), "public");
+                        .newInstance(create.invoke(null, settings), settings.get("namespace"));
     }
 
     private static Object describe(AgentSkill skill) {

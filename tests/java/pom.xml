@@ -1,5 +1,5 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- Only lists AgentScope Java's released artifacts. Each profile is one major version. -->
+<!-- Only lists AgentScope Java's released artifacts. Choose one version's profile, and any extensions'. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>agentskills</groupId>
@@ -7,34 +7,83 @@
   <version>0</version>
   <packaging>pom</packaging>
 
+  <dependencies>
+    <dependency>
+      <groupId>io.agentscope</groupId>
+      <artifactId>agentscope-core</artifactId>
+      <version>${agentscope}</version>
+    </dependency>
+  </dependencies>
+
   <profiles>
     <profile>
+      <id>1.0.9</id>
+      <properties>
+        <agentscope>1.0.9</agentscope>
+      </properties>
+    </profile>
+    <profile>
       <id>1.x</id>
+      <properties>
+        <agentscope>1.0.12</agentscope>
+      </properties>
+    </profile>
+    <profile>
+      <id>2.x</id>
+      <properties>
+        <agentscope>2.0.0</agentscope>
+      </properties>
       <dependencies>
         <dependency>
           <groupId>io.agentscope</groupId>
-          <artifactId>agentscope-core</artifactId>
-          <version>1.0.9</version>
+          <artifactId>agentscope-extensions-model-openai</artifactId>
+          <version>${agentscope}</version>
         </dependency>
+      </dependencies>
+    </profile>
+
+    <profile>
+      <id>git</id>
+      <dependencies>
         <dependency>
           <groupId>io.agentscope</groupId>
           <artifactId>agentscope-extensions-skill-git-repository</artifactId>
-          <version>1.0.9</version>
+          <version>${agentscope}</version>
         </dependency>
       </dependencies>
     </profile>
     <profile>
-      <id>2.x</id>
+      <id>mysql</id>
       <dependencies>
         <dependency>
           <groupId>io.agentscope</groupId>
-          <artifactId>agentscope-core</artifactId>
-          <version>2.0.0</version>
+          <artifactId>agentscope-extensions-skill-mysql-repository</artifactId>
+          <version>${agentscope}</version>
         </dependency>
+      </dependencies>
+    </profile>
+    <profile>
+      <id>postgresql</id>
+      <dependencies>
         <dependency>
           <groupId>io.agentscope</groupId>
-          <artifactId>agentscope-extensions-model-openai</artifactId>
-          <version>2.0.0</version>
+          <artifactId>agentscope-extensions-skill-postgresql-repository</artifactId>
+          <version>${agentscope}</version>
+        </dependency>
+      </dependencies>
+    </profile>
+    <profile>
+      <id>nacos</id>
+      <dependencies>
+        <dependency>
+          <groupId>io.agentscope</groupId>
+          <artifactId>agentscope-extensions-nacos-skill</artifactId>
+          <version>${agentscope}</version>
+        </dependency>
+        <dependency>
+          <groupId>com.alibaba.nacos</groupId>
+          <artifactId>nacos-client</artifactId>
+          <version>3.2.1</version>
         </dependency>
       </dependencies>
     </profile>

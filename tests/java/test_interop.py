@@ -1,6 +1,6 @@
 """The real AgentScope Java reads what we write, and we read what it writes. Run `nox -s java`.
 
-A test is skipped for a version whose jars lack the extension that it needs.
+A test is skipped if Maven cannot find the jar that it needs, and the reason names that jar.
 """
 
 import asyncio
@@ -10,7 +10,7 @@ import os
 import subprocess
 from dataclasses import replace
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 import pytest
 
@@ -19,11 +19,10 @@ from agentskills.bundle._folder import write_folder
 from agentskills.bundle._skill import files_of
 from agentskills.registry import SkillRegistry
 from agentskills.repositories import FileSystemSkillRepository, open_repository
-from tests.java.jars import VERSIONS, jars_of
-from tests.repositories.conftest import GitRemote
+from tests.java.jars import EXTENSIONS, ArtifactNotFoundError, available_jars
+from tests.repositories.conftest import GitRemote, nacos, nacos_url  # noqa: F401
 from tests.support.helpers import skill
 from tests.support.mariadb import Database, MariaDB
-from tests.support.nacos import PASSWORD, Nacos
 from tests.support.postgres import Postgres, PostgresDatabase, sql
 
 pytestmark = [pytest.mark.live, pytest.mark.timeout(600)]
@@ -43,8 +42,8 @@ RICH = skill("rich", metadata={"allowed-tools": ["Read"], "metadata": NESTED})
 
 
 class Java:
-    def __init__(self, process, scratch):
-        self._process, self._scratch = process, scratch
+    def __init__(self, process, scratch, missing):
+        self._process, self._scratch, self._missing = process, scratch, missing
         write_folder(scratch / "probe/demo", files_of(skill()))
         [probe] = self.ask(folder=scratch / "probe")["skills"]
         self.has_metadata = probe["metadata"] is not None
@@ -54,7 +53,9 @@ class Java:
         print(json.dumps(order, default=str), file=self._process.stdin, flush=True)
         answer = json.loads(self._process.stdout.readline())
         if "missing" in answer:
-            pytest.skip(f"These jars lack {answer['missing']}. See AGENTSKILLS_TEST_JAVA.")
+            lacked = answer["missing"]
+            reasons = [why for name, why in self._missing.items() if name in lacked.lower()]
+            pytest.skip(reasons[0] if reasons else f"This version is not tested with {lacked}.")
         return answer
 
     async def read(self, **order):
@@ -82,9 +83,13 @@ def content(skills):
     return [replace(each, source="any") for each in skills]
 
 
-@pytest.fixture(scope="module", params=[*VERSIONS, *filter(None, OWN_JARS)])
+@pytest.fixture(scope="module", params=[*EXTENSIONS, *filter(None, OWN_JARS)])
 def java(request, tmp_path_factory):
-    jars = jars_of(request.param) if request.param in VERSIONS else Path(request.param)
+    try:
+        is_own = request.param in OWN_JARS
+        jars, missing = (request.param, {}) if is_own else available_jars(request.param)
+    except ArtifactNotFoundError as error:
+        pytest.skip(str(error))
     scratch = tmp_path_factory.mktemp("java")
     options = [f"-Duser.home={scratch}", f"-Djava.io.tmpdir={scratch}", "-XX:TieredStopAtLevel=1"]
     options += ["-Dnacos.server.grpc.port.offset=0"]  # Or it dials a port that is not the test's.
@@ -96,7 +101,7 @@ def java(request, tmp_path_factory):
         env={"PATH": os.environ["PATH"], "LC_ALL": "C.UTF-8"},
     ) as process:
         try:
-            yield Java(process, scratch)
+            yield Java(process, scratch, missing)
         finally:
             process.kill()
 
@@ -200,14 +205,25 @@ async def test_java_sees_the_registrys_stable_version_and_its_write_is_a_version
         assert states == ["retired", "retired", "live"]
 
 
-async def test_javas_nacos_client_reads_what_we_publish_to_the_stand_in(java):
-    published = replace(PLAIN, description="处理退款。", resources={"说明.md": "中文"})
-    with Nacos() as nacos:
-        async with open_repository(nacos.url) as ours:
-            await ours.save([published, skill("quoted", description="When: due")])
-        settings = {"serverAddr": f"127.0.0.1:{nacos.server_port}", "nacosAiTransportMode": "http"}
-        settings |= {"username": "admin", "password": PASSWORD}
+async def test_javas_nacos_client_reads_what_we_publish(java, nacos_url):  # noqa: F811
+    parts = urlsplit(nacos_url)
+    settings = {
+        "serverAddr": parts.netloc.rpartition("@")[2],
+        "namespace": parts.path[1:],
+        "username": unquote(parts.username),
+        "password": unquote(parts.password),
+        "nacosAiTransportMode": "http",
+    }
+    published = replace(PLAIN, description="处理退款。", resources={"说明/销售.md": "中文"})
+    files = {"a.bin": b"\xff", "empty": ""}
+    async with open_repository(nacos_url) as ours:
+        await ours.save([published, skill("odd", description="When: due", resources=files)])
         [found] = await java.read(nacos=settings, name="plain")
-        [quoted] = await java.read(nacos=settings, name="quoted")
-    assert quoted.description == "'When: due'"  # Java's reader keeps YAML's quotes.
-    assert replace(found, metadata=None) == replace(published, source="nacos:public")
+        assert replace(found, metadata=None) == replace(published, source=ours.source)
+        await ours.save(replace(published, skill_content="改了。"), force=True)
+        [found] = await java.read(nacos=settings, name="plain")
+        assert found.skill_content == "改了。"
+
+    [odd] = await java.read(nacos=settings, name="odd")
+    assert odd.description == "'When: due'"  # Java's reader keeps YAML's quotes.
+    assert odd.resources == {"a.bin": "\ufffd".encode(), "_blank_files.json": b'{"empty": ""}'}
