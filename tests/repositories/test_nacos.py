@@ -154,6 +154,12 @@ async def test_what_nacos_cannot_hold_is_refused_before_any_upload(repository, b
     assert await repository.get_all_skill_names() == ["demo"]
 
 
+async def test_a_description_that_the_servers_database_refuses_is_named(nacos, repository):
+    nacos.override = 500, b'{"code": 30000, "message": "insert ai_resource failed"}'
+    with pytest.raises(RepositoryError, match="Shorten the description of long to 1024"):
+        await repository.save(skill("long", description="x" * 1025), force=True)
+
+
 async def test_a_skill_that_the_server_spoils_is_not_published(nacos, repository):
     sheet = skill("z", resources={"a.xlsx": b"PK\0\xff"}, metadata={"version": "1.0.0"})
     await repository.save(sheet)

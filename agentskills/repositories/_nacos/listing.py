@@ -89,10 +89,11 @@ class Listing:
         if not release.version or release.status not in ("online", None):
             return _Known(None, item, release)
         outcome = await self._summarise(name)
-        if isinstance(outcome, Diagnostic):
-            return _Known(outcome, item)
-        if release.status and not (outcome and _has_version(outcome, release.version)):
-            return _Known(outcome)  # Nacos lists a version a moment before it serves it.
+        # Nacos lists a version a moment before it serves that version.
+        if outcome is None:
+            return _Known() if release.status else _Known(None, item, release)
+        if isinstance(outcome, Diagnostic) or not _has_version(outcome, release.version):
+            return _Known(outcome, item)  # Read again once this download has changed the item.
         return _Known(outcome, item, release)
 
     def _release_in(self, record: Any) -> _Release:
@@ -134,5 +135,5 @@ class Listing:
 
 
 def _has_version(summary: SkillSummary, version: str) -> bool:
-    """Nacos writes the number into a `version` key, which may be a nested one."""
+    """Since 3.2.1, Nacos writes the number into a `version` key, which may be a nested one."""
     return f'"version": {json.dumps(version)}' in json.dumps(summary.metadata)

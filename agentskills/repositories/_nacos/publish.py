@@ -16,6 +16,8 @@ from agentskills.errors import InvalidSkillError, RepositoryError
 from agentskills.repositories._nacos.api import ADMIN, DOWNLOAD, NacosApi, SkillAbsentError
 from agentskills.repositories._nacos.package import restore, unpack
 
+_SAFE_DESCRIPTION = 1024  # Characters. Only a Nacos that stores its data in MySQL takes more.
+
 
 class NotServedError(RepositoryError):
     """Nacos answers, but not with what it was given."""
@@ -29,7 +31,14 @@ class Publisher:
 
     async def publish(self, skill: AgentSkill, packed: bytes, force: bool) -> None:
         name, admin = skill.name, partial(self._api.admin, skillName=skill.name)
-        await self._api.admin("POST", "/upload", file=packed, overwrite=json.dumps(force))
+        try:
+            await self._api.admin("POST", "/upload", file=packed, overwrite=json.dumps(force))
+        except RepositoryError as error:
+            if "insert ai_resource" in str(error) and len(skill.description) > _SAFE_DESCRIPTION:
+                raise RepositoryError(
+                    f"{error}. Shorten the description of {name} to {_SAFE_DESCRIPTION} characters."
+                ) from None
+            raise
         record = await admin("GET")
         version = record.get("editingVersion") or ""
         try:
