@@ -50,6 +50,13 @@ async def test_saving_waits_until_the_server_serves_what_it_was_given(nacos, rep
         assert (await writer.get_skill("demo")).resources == {"a.md": b"A"}
 
 
+async def test_a_server_that_names_no_draft_is_saved_to(nacos, repository):
+    answer = nacos.answer
+    nacos.answer = lambda *request: answer(*request).replace(b'"editingVersion"', b'"other"')
+    await repository.save(skill(resources={"a.md": "A"}), force=True)
+    assert (await repository.get_skill("demo")).resources == {"a.md": b"A"}
+
+
 async def test_a_version_that_is_listed_before_it_is_served_is_read_again(nacos, repository):
     await repository.save(skill(description="Second."), force=True)
     nacos.skills["public"]["demo"]["lag"] = 1

@@ -39,32 +39,43 @@ class Publisher:
                     f"{error}. Shorten the description of {name} to {_SAFE_DESCRIPTION} characters."
                 ) from None
             raise
+        # If the server names no draft, the skill can be checked only once it is published.
+        draft = (await admin("GET")).get("editingVersion")
+        sent = await self._check_draft(skill, draft) if draft else restore(skill)
+        if self._public:
+            await admin("PUT", "/scope", scope="PUBLIC")
+        submitted = await admin("POST", "/submit", **({"version": draft} if draft else {}))
+        version = draft or submitted
         record = await admin("GET")
-        version = record.get("editingVersion") or ""
+        statuses = {each["version"]: each["status"] for each in record.get("versions") or ()}
+        if str(statuses.get(version)).lower() != "online":
+            raise RepositoryError(f"{name} {version} is uploaded, and awaits review in Nacos.")
+        # Nacos would lose the new version if a label moved before that version is served.
+        sent = await self._read_back(
+            sent, DOWNLOAD, any_version=not draft, name=name, version=version
+        )
+        if self._label and self._label != "latest":
+            labels = {**(record.get("labels") or {}), self._label: version}
+            await admin("PUT", "/labels", labels=json.dumps(labels))
+            await self._read_back(sent, DOWNLOAD, name=name, label=self._label)
+
+    async def _check_draft(self, skill: AgentSkill, version: str) -> AgentSkill:
+        """Returns the draft as Nacos serves it. A draft that Nacos has spoilt is deleted."""
+        name, admin = skill.name, partial(self._api.admin, skillName=skill.name)
+        path = f"{ADMIN}/version/download"
         try:
-            draft = await self._read_back(
-                restore(skill), f"{ADMIN}/version/download", skillName=name, version=version
+            return await self._read_back(
+                restore(skill), path, any_version=True, skillName=name, version=version
             )
         except NotServedError as error:
             await admin("DELETE", "/draft")
             if not (await admin("GET")).get("versions"):  # Or the name would stay taken.
                 await admin("DELETE")
             raise RepositoryError(f"{error} {name} was not published.") from None
-        if self._public:
-            await admin("PUT", "/scope", scope="PUBLIC")
-        await admin("POST", "/submit", version=version)
-        record = await admin("GET")
-        statuses = {each["version"]: each["status"] for each in record.get("versions") or ()}
-        if str(statuses.get(version)).lower() != "online":
-            raise RepositoryError(f"{name} {version} is uploaded, and awaits review in Nacos.")
-        # Nacos would lose the new version if a label moved before that version is served.
-        await self._read_back(draft, DOWNLOAD, name=name, version=version)
-        if self._label and self._label != "latest":
-            labels = {**(record.get("labels") or {}), self._label: version}
-            await admin("PUT", "/labels", labels=json.dumps(labels))
-            await self._read_back(draft, DOWNLOAD, name=name, label=self._label)
 
-    async def _read_back(self, sent: AgentSkill, path: str, **fields: str) -> AgentSkill:
+    async def _read_back(
+        self, sent: AgentSkill, path: str, *, any_version: bool = False, **fields: str
+    ) -> AgentSkill:
         """Downloads until the skill arrives as it was sent, or the timeout is over."""
         deadline, pause = time.monotonic() + self._api.timeout, 0.1
         fields["namespaceId"] = self._api.namespace
@@ -75,7 +86,7 @@ class Publisher:
             except (SkillAbsentError, InvalidSkillError):
                 fault = f"does not serve {sent.name} after {self._api.timeout:g} s."
             else:
-                if not (fault := _difference(sent, served, any_version=path != DOWNLOAD)):
+                if not (fault := _difference(sent, served, any_version)):
                     return served
             if (left := deadline - time.monotonic()) <= 0:
                 raise NotServedError(f"{self._api.name} {fault}")
