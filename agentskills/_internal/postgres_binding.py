@@ -12,6 +12,7 @@ from anyio import to_thread
 
 from agentskills._internal.address import Address
 from agentskills._internal.extras import import_extra
+from agentskills._internal.process import write_if_open
 from agentskills._internal.sql_pool import DatabaseError
 
 _SSL_REQUEST = struct.pack("!ii", 8, 80877103)
@@ -34,7 +35,7 @@ async def proven_certificate(
         )
 
     async def exchange(kind: bytes, body: bytes, expected: int) -> str:
-        writer.write(kind + struct.pack("!i", len(body) + 4) + body)
+        write_if_open(writer, kind + struct.pack("!i", len(body) + 4) + body)
         kind, size = struct.unpack("!ci", await reader.readexactly(5))
         answer = await reader.readexactly(min(max(size - 4, 0), _MAX_MESSAGE_BYTES))
         if kind == b"E":
@@ -45,7 +46,7 @@ async def proven_certificate(
         return answer[4:].decode(errors="replace")
 
     try:
-        writer.write(_SSL_REQUEST)
+        write_if_open(writer, _SSL_REQUEST)
         if await reader.read(2) != b"S":
             raise refusal("the server does not offer TLS.")
         await writer.start_tls(tls, server_hostname=address.host)
@@ -62,7 +63,7 @@ async def proven_certificate(
         scram.set_server_first(await exchange(b"p", opening, _SASL_CONTINUE))
         proof = await to_thread.run_sync(scram.get_client_final, abandon_on_cancel=True)
         scram.set_server_final(await exchange(b"p", proof.encode(), _SASL_FINAL))
-        writer.write(b"X" + struct.pack("!i", 4))
+        write_if_open(writer, b"X" + struct.pack("!i", 4))
         return connection.getpeercert(binary_form=True) or b""
     except scramp.ScramException as error:
         raise refusal(str(error)) from None

@@ -56,6 +56,12 @@ class ChildProcess:
             await uninterrupted(_stop(self._starting.result(), self._kill))
 
 
+def write_if_open(stream: asyncio.StreamWriter, data: bytes) -> None:
+    """asyncio drops what is written after the far end has gone, but uvloop raises RuntimeError."""
+    if not stream.is_closing():
+        stream.write(data)
+
+
 async def _stop(process: asyncio.subprocess.Process, kill: bool) -> None:
     assert process.stdin
     if kill and process.returncode is None:

@@ -112,6 +112,7 @@ asyncio.run(desk.python(DETACH, {marker!r}, "60"))
 async def test_a_launcher_that_was_killed_is_replaced(desk):
     desk = desk()
     async with desk.agent:
+        await eventually(our_launchers)
         [launcher] = our_launchers()
         os.kill(launcher, 9)
         await eventually(lambda: not our_launchers())
@@ -166,6 +167,8 @@ async def test_two_hundred_runs_leave_no_process_descriptor_or_folder(
                     await desk.shell(f"python x.py {marker} 0", "s", session=session)
                 ).is_error
 
+    async with desk.agent:
+        pass  # uvloop sets one descriptor aside when it first starts a process.
     before = os.listdir("/proc/self/fd")
     async with desk.agent:
         await asyncio.gather(*map(run, range(200)))

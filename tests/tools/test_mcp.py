@@ -201,6 +201,8 @@ CRASH = "import os; raise KeyError(os.environ['KEY'] + ' db://me:pw@host')"
     ],
 )
 async def test_a_server_that_cannot_start_gives_one_line(command, options, cause):
+    if os.environ.get("AGENTSKILLS_TEST_UVLOOP") and cause.startswith("No such file"):
+        cause = "No such file"  # uvloop's error does not name the file.
     agent = agent_for(Toolkit([MCPServer(command, **options)]), [])
     with pytest.raises(ToolError, match=f"^The MCP server .* cannot be started: .*{cause}") as info:
         await agent.call("Go.")

@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager, suppress
 from anyio import to_thread
 
 from agentskills._internal.concurrency import cancel_and_join, uninterrupted
-from agentskills._internal.process import ChildProcess
+from agentskills._internal.process import ChildProcess, write_if_open
 from agentskills.errors import ConfigurationError, SandboxUnavailableError
 from agentskills.execution._computers.base import IDLE_SECONDS, MAX_COMPUTERS, ByteStream, Computers
 from agentskills.execution._computers.hard_limits import USER, check_image_and_cpus, hard_limits
@@ -124,7 +124,7 @@ class _EngineStream:
 
     async def send(self, data: bytes) -> None:
         try:
-            self._input.write(data)
+            write_if_open(self._input, data)
             await self._input.drain()
         except ConnectionError:
             await self._raise_if_failed()

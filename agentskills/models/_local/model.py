@@ -10,7 +10,7 @@ from typing import Any
 from anyio import to_thread
 
 from agentskills._internal.concurrency import LoopResource
-from agentskills._internal.process import ChildProcess
+from agentskills._internal.process import ChildProcess, write_if_open
 from agentskills.errors import MissingExtraError, ModelError
 from agentskills.models._base import ChatModel, DeltaHandler, ModelRequest, ModelResponse
 from agentskills.models._local.guidance import generate_guided
@@ -80,7 +80,7 @@ class LocalModel(ChatModel):
         command = [sys.executable, "-P", "-m", f"{__package__}.server"]
         async with ChildProcess(command) as process:
             assert process.stdin and process.stdout
-            process.stdin.write(json.dumps(launch).encode() + b"\n")
+            write_if_open(process.stdin, json.dumps(launch).encode() + b"\n")
             report = json.loads(await process.stdout.readline() or '{"error": "it crashed"}')
             if "error" in report:
                 cause = " ".join(report["error"].split()).rstrip(".")

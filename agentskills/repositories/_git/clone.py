@@ -157,7 +157,9 @@ class Clone:
         variables["GIT_CONFIG_COUNT"] = str(first + len(settings))
         try:
             async with ChildProcess(["git", *arguments], env=variables, kill=True) as process:
-                output, errors = await process.communicate(b"")
+                assert process.stdin
+                process.stdin.close()
+                output, errors = await process.communicate()
         except FileNotFoundError:
             raise RepositoryError("The git program is not installed.") from None
         if process.returncode:
