@@ -146,17 +146,17 @@ class HTTPModel(RemoteModel):
             ) from None
 
 
-async def _in_blocks(pieces: list[bytes]) -> AsyncIterator[bytearray]:
+async def _in_blocks(pieces: list[bytes]) -> AsyncIterator[bytes]:
     """A large body, with a turn of the event loop after each block."""
-    block = bytearray()
+    block, size = list[bytes](), 0
     for piece in pieces:
         for start in range(0, len(piece), _BLOCK_BYTES):
-            block += piece[start : start + _BLOCK_BYTES]
-            if len(block) >= _BLOCK_BYTES:
-                yield block
-                block = bytearray()
+            block.append(piece[start : start + _BLOCK_BYTES])
+            if (size := size + len(block[-1])) >= _BLOCK_BYTES:
+                yield b"".join(block)
+                block, size = [], 0
                 await asyncio.sleep(0)
-    yield block
+    yield b"".join(block)
 
 
 async def _open_pool() -> AsyncGenerator[aiohttp.ClientSession, None]:
