@@ -8,7 +8,8 @@ import time
 from contextlib import aclosing
 from statistics import median, quantiles
 
-from benchmarks.report import Outcome, number
+from benchmarks.report import Outcome, Target, number
+from benchmarks.roster import US_DETACHED
 from benchmarks.scenario import paced, require
 from benchmarks.servers import client, hosted, served_contenders
 
@@ -54,6 +55,10 @@ async def _measure(server, url, patience):
     return {"idle": idle, "streams": len(streams), "busy": busy}
 
 
+def _p99(samples):
+    return quantiles(samples, n=100, method="inclusive")[-1]
+
+
 def run(bench):
     figures = {}
     for contender in served_contenders(bench):
@@ -61,9 +66,10 @@ def run(bench):
             figures[server.name] = asyncio.run(_measure(server, bench.url, bench.patience))
 
     def cells(idle, streams, busy):
-        slowest = quantiles(busy, n=100, method="inclusive")[-1]
-        return number(median(idle)), f"{streams:,}", number(median(busy)), number(slowest)
+        return number(median(idle)), f"{streams:,}", number(median(busy)), number(_p99(busy))
 
     rows = [["Server", "Idle, median", "Streams open", "Median", "99th percentile"]]
     rows += [[name, *cells(**samples)] for name, samples in figures.items()]
-    return Outcome("Time to first token, ms", rows, figures)
+    slowest = _p99(figures[US_DETACHED.name]["busy"])
+    target = Target("First token of a detached run, 99th percentile", slowest, 150, "ms")
+    return Outcome("Time to first token, ms", rows, figures, [target])

@@ -17,7 +17,9 @@ from statistics import median
 from traceback import walk_stack
 
 import uvicorn
+import uvloop
 
+from agentskills.cli._event_loop import tune_collector
 from benchmarks.contenders.ours import open_agent
 from benchmarks.contenders.ours_served import open_app
 from benchmarks.provider import scripted_server
@@ -36,7 +38,10 @@ _OWNERS = {
     "The benchmark's own model": ("/benchmarks/",),
     "The loop, the bus and the session": ("",),
 }
-_STORE, _REST = "The store: its thread, and encoding", "asyncio's own turns"
+_STORE, _REST = (
+    "The store: its thread, and encoding",
+    "The event loop: its turns, and reading sockets",
+)
 _SERVED_OWNERS = {
     _STORE: ("/agentskills/sessions/",),
     "aiohttp, to the model": ("/aiohttp/",),
@@ -118,6 +123,7 @@ async def sample_served(folder, provider_url, path):
     ):
         async with open_app(folder, provider_url, f"{data}/sessions.db") as app:
             host = uvicorn.Server(uvicorn.Config(app, log_level="warning"))
+            tune_collector()
             serving = asyncio.create_task(host.serve([listener]))
             await loop.run_in_executor(pool, load, server, 10)
             last = time.thread_time()
@@ -141,7 +147,7 @@ def main():
         write_skills(folder)
         profiles = {"A call": asyncio.run(sample_calls(folder)), "Start-up": time_start_up(folder)}
         for title, path in {"A served call": "/ag-ui", "Detached": "/ag-ui?detach=true"}.items():
-            profiles[title] = asyncio.run(sample_served(folder, url, path))
+            profiles[title] = uvloop.run(sample_served(folder, url, path))
     for title, parts in profiles.items():
         print(f"\n| {title} | Share |\n|---|---|")
         for name, amount in parts.most_common():

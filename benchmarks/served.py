@@ -15,7 +15,12 @@ from benchmarks.servers import client, hosted, served_contenders
 CLIENTS = 5
 AT_ONCE, SPACED = "Chunks at once", "Chunks 5 ms apart"
 _LOADS = {AT_ONCE: (QUESTION, 6), SPACED: (paced(0.005), 1)}  # With the calls of each client.
-_TARGETS = [(US_SERVED, AGENT_OS, 1 / 10), (US_SERVED, RELAY, 1.0), (US_DETACHED, RELAY, 1.5)]
+_TARGETS = [
+    (AT_ONCE, US_SERVED, AGENT_OS, 1 / 10),
+    (AT_ONCE, US_SERVED, RELAY, 1.0),
+    (AT_ONCE, US_DETACHED, RELAY, 1.5),
+    (SPACED, US_SERVED, RELAY, 1.2),
+]
 
 
 async def _check(server, url):
@@ -59,11 +64,11 @@ def run(bench):
         rows.append([name, *sum(cells, ())])
     targets = [
         Target(
-            f"CPU of a served call, {ours.name} against {other.name}",
-            ratio(AT_ONCE, ours.name, other.name),
+            f"CPU of a served call, {ours.name} against {other.name}: {pace}",
+            ratio(pace, ours.name, other.name),
             limit,
         )
-        for ours, other, limit in _TARGETS
-        if other.name in figures[AT_ONCE]
+        for pace, ours, other, limit in _TARGETS
+        if other.name in figures[pace]
     ]
     return Outcome("CPU for a served call, ms", rows, figures, targets)
