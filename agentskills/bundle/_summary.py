@@ -43,9 +43,17 @@ class Described:
     def argument_hint(self) -> str:
         """What to type after "/name", such as "[issue]". It is "" without an `argument-hint`."""
         hint = next(iter(_values(self.metadata, "argument-hint")), "")
-        # YAML reads the usual spelling, [issue], as a list.
-        text = f"[{', '.join(map(str, hint))}]" if isinstance(hint, list) else str(hint)
-        return " ".join(text.split())
+        return " ".join(_as_typed(hint).split())
+
+
+def _as_typed(value: object) -> str:
+    """YAML reads the usual hints, [issue] and {issue}, as a list and a mapping."""
+    if isinstance(value, list):
+        return f"[{', '.join(map(_as_typed, value))}]"
+    if isinstance(value, dict):
+        pairs = (k if v is None else f"{k}: {_as_typed(v)}" for k, v in value.items())
+        return f"{{{', '.join(pairs)}}}"
+    return str(value)
 
 
 def _values(front_matter: Mapping[str, Any], key: str) -> list[object]:

@@ -53,6 +53,9 @@ def test_no_advice_turns_a_guard_off_and_a_guard_under_metadata_holds():
     assert (plain.model_invocable, plain.user_invocable, plain.argument_hint) == (True, True, "")
 
 
-@pytest.mark.parametrize("hint", ["[issue]", "[a, b]", "[file] [format]", "<path> --all", "3"])
+@pytest.mark.parametrize(
+    "hint",
+    ["[issue]", "[a, b]", "[file] [format]", "<path> --all", "3", "{issue}", "[a, {b: c}, [d]]"],
+)
 def test_an_argument_hint_reads_as_it_was_typed(hint):
     assert read(f"argument-hint: {hint}").summary().argument_hint == hint
