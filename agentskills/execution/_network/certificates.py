@@ -8,7 +8,7 @@ from pathlib import Path
 
 from agentskills.errors import ConfigurationError, MissingExtraError
 
-_CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
+_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
 _FURTHER_FILES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
 _MAX_REMEMBERED_HOSTS = 256
 
@@ -25,12 +25,12 @@ def trusted_by_host() -> str:
     paths = [path for path in paths if path not in folders]
     paths += [path for each in folders for path in each.glob("????????.[0-9]") if path.exists()]
     try:
-        found = [pem for path in paths for pem in _CERTIFICATE.findall(path.read_bytes())]
+        texts = [path.read_text("ascii", errors="ignore") for path in paths]
     except OSError as error:
         raise ConfigurationError(f"The host's CA certificates cannot be read: {error}") from None
-    if not found:
+    if not (found := [pem for text in texts for pem in _CERTIFICATE.findall(text)]):
         raise ConfigurationError("This machine has no CA certificates. Set SSL_CERT_FILE.")
-    return "".join(f"{pem.decode()}\n" for pem in dict.fromkeys(found))
+    return "".join(f"{pem}\n" for pem in dict.fromkeys(found))
 
 
 class Authority:

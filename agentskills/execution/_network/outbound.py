@@ -57,7 +57,13 @@ class Outbound:
     """Making one blocks. `trusted` is PEM."""
 
     def __init__(self, trusted: str) -> None:
-        self._tls = ssl.create_default_context(cadata=trusted)
+        try:
+            self._tls = ssl.create_default_context(cadata=trusted)
+        except ssl.SSLError as error:
+            raise ConfigurationError(
+                f"One of the host's CA certificates is damaged: {error}. "
+                "Check the files that SSL_CERT_FILE and the like name."
+            ) from None
         self._settings = urllib.request.getproxies_environment()
         self._proxies = {
             scheme: _parse_proxy(url)

@@ -358,3 +358,17 @@ def test_the_hosts_certificates_are_gathered_without_its_keys(tmp_path, monkeypa
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "missing"))
     with pytest.raises(ConfigurationError, match="missing"):
         trusted_by_host()
+
+
+@pytest.mark.parametrize("line_end", [b"\r\n", b"\r"])
+def test_a_certificates_line_ends_do_not_matter(line_end, tmp_path, monkeypatch):
+    pem = trustme.CA().cert_pem.bytes()
+    (tmp_path / "ca.pem").write_bytes(pem.replace(b"\n", line_end))
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    assert pem.decode() in trusted_by_host()
+
+
+def test_a_damaged_certificate_is_a_configuration_error():
+    lines = trustme.CA().cert_pem.bytes().decode().splitlines(keepends=True)
+    with pytest.raises(ConfigurationError, match="CA certificates is damaged"):
+        Outbound("".join(lines[:2] + lines[3:]))
