@@ -6,7 +6,9 @@ import os
 import re
 import secrets
 import shlex
+import tempfile
 from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -186,6 +188,29 @@ async def test_the_disk_limit_holds_among_many_files(computer):
     assert not (await desk.shell("seq 5000 | xargs touch")).is_error
     outcome = await desk.shell("while :; do head -c 2M /dev/zero > /tmp/$RANDOM; sleep 0.02; done")
     assert "it used more than 30 MiB of disk" in outcome.text
+
+
+@pytest.fixture
+def large_file_in_tmp():
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        (file := Path(folder, "large")).write_bytes(b"x" * 2**21)
+        yield file
+
+
+@pytest.mark.parametrize(
+    "grant",
+    [
+        lambda builder, file: builder.allow(read=[file]),
+        lambda builder, file: builder.allow(read=[file.parent]),
+        lambda builder, file: builder.allow(write=[file.parent]),
+        lambda builder, file: builder.work_dir(file.parent),
+    ],
+)
+async def test_the_hosts_paths_in_tmp_take_none_of_the_disk(grant, computer, large_file_in_tmp):
+    limits = CommandLimits(disk_bytes=2**20)
+    desk = computer(limits, configure=lambda builder: grant(builder, large_file_in_tmp))
+    assert (await desk.shell(f"echo x > /tmp/x && wc -c < {large_file_in_tmp}")).out == str(2**21)
+    assert "more than its 1 MiB" in (await desk.shell(f"cp {large_file_in_tmp} /tmp")).text
 
 
 async def test_a_locked_folder_is_counted_and_stays_locked(computer):

@@ -121,6 +121,7 @@ class Computer(ABC):
         session: Session,
         metered: Sequence[str],
         copy_at: str | None = None,
+        mounts: Sequence[tuple[int, int]] = (),
     ) -> GuestReply:
         await self._guest.start(connecting)
         names = ("memory_bytes", "processes", "file_bytes", "disk_bytes")
@@ -131,6 +132,7 @@ class Computer(ABC):
             idle_seconds=self._idle_seconds,
             workspace=copy_at,
             metered=metered,
+            mounts=mounts,
         )
         self.id = reply.id
         return reply

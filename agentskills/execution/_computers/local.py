@@ -53,7 +53,7 @@ class LocalComputer(Computer):
         home = await self._workspaces.home(session)
         self._read_only_folder = await self._workspaces.scratch.folder("shared")
 
-        def set_up() -> Policy:
+        def set_up() -> tuple[Policy, list[tuple[int, int]]]:
             self.system = host_system()
             read_only = {place: self._on_host(place) for place in (SKILLS, FROM_HOST)}
             for folder in read_only.values():
@@ -61,12 +61,14 @@ class LocalComputer(Computer):
             policy = plan.policy_of_computer(read_only, home, self._limits)
             mounted = [*policy.write, *read_only.values()]
             self._mounted = {path: path.stat().st_ino for path in mounted}
-            return policy
+            granted = map(os.stat, filter(os.path.exists, (*policy.read, *policy.write)))
+            return policy, [(status.st_dev, status.st_ino) for status in granted]
 
-        policy = await to_thread.run_sync(set_up)
+        policy, mounts = await to_thread.run_sync(set_up)
         command = [sys.executable, *PYTHON_OPTIONS, SINGLE]
         metered = ["/tmp", HOME, PYTHON, *[WORKSPACE] * (plan.cwd == WORKSPACE)]
-        await self._connect(start_guest(self._sandbox, command, policy), session, metered)
+        connecting = start_guest(self._sandbox, command, policy)
+        await self._connect(connecting, session, metered, mounts=mounts)
 
     async def prepare(self, session: Session) -> None:
         def is_intact() -> bool:

@@ -145,9 +145,10 @@ class Guest:
         idle_seconds: float,
         workspace: str | None,
         metered: list[str],
+        mounts: list[list[int]],
     ) -> None:
         if self._processes is None:
-            self._processes = Processes(limits, metered)
+            self._processes = Processes(limits, metered, mounts)
             self._files = FileRequests(workspace) if workspace else None
             self._log_bytes = limits["file_bytes"]
         self._idle_seconds = idle_seconds

@@ -44,8 +44,10 @@ class Process:
 
 
 class Processes:
-    def __init__(self, limits: Mapping[str, int], metered: list[str]) -> None:
-        self.disk = Disk(metered, limits["disk_bytes"], may_unlock=True)
+    def __init__(
+        self, limits: Mapping[str, int], metered: list[str], mounts: list[list[int]]
+    ) -> None:
+        self.disk = Disk(metered, limits["disk_bytes"], mounts=mounts, may_unlock=True)
         self.excess: str | None = None  # The limit for which background processes were ended.
         self._limits = limits
         self._tree = Tree()

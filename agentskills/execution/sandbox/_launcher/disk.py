@@ -3,7 +3,7 @@
 import os
 import stat
 import time
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Sequence
 from contextlib import ExitStack, suppress
 
 _SMALLEST_ENTRY = 4096  # So that empty files count too.
@@ -21,8 +21,20 @@ class Disk:
     space as the folders have left. Others' deletions can hide a loss, so it is never put off long.
     """
 
-    def __init__(self, folders: list[str], limit: int | None, *, may_unlock: bool = False) -> None:
-        """`may_unlock` folders while counting them: only for a process that is confined itself."""
+    def __init__(
+        self,
+        folders: list[str],
+        limit: int | None,
+        *,
+        mounts: Iterable[Sequence[int]] = (),
+        may_unlock: bool = False,
+    ) -> None:
+        """`may_unlock` folders while counting them: only for a process that is confined itself.
+
+        `mounts` has the device and inode of each mounted path of the host's. Such a path can lie
+        inside a folder, as in /tmp, and is not counted.
+        """
+        self._mounts = {(device, inode) for device, inode in mounts}
         self._may_unlock = may_unlock
         self.limit = limit or 0
         self._folders = [os.open(folder, os.O_RDONLY) for folder in folders if limit]
@@ -67,12 +79,12 @@ class Disk:
     def _count(self, processes: Iterable[int]) -> None:
         self._lost, self._has_changed = 0, False
         started = time.thread_time()
-        used = sum(_size_of_tree(folder, self._may_unlock) for folder in self._folders)
+        used = sum(_size_of_tree(each, self._mounts, self._may_unlock) for each in self._folders)
         self._used = used + _size_of_deleted_files(processes) if self._folders else 0
         self._seconds, self._counted_at = time.thread_time() - started, time.monotonic()
 
 
-def _size_of_tree(root: int, may_unlock: bool) -> int:
+def _size_of_tree(root: int, mounts: Container[tuple[int, int]], may_unlock: bool) -> int:
     size, pending = 0, [(".", os.fstat(root).st_mode)]
     with ExitStack() as unlocked:
         while pending:
@@ -90,6 +102,8 @@ def _size_of_tree(root: int, may_unlock: bool) -> int:
                 for name in os.listdir(folder):
                     with suppress(FileNotFoundError):
                         status = os.stat(name, dir_fd=folder, follow_symlinks=False)
+                        if (status.st_dev, status.st_ino) in mounts:
+                            continue
                         size += max(status.st_blocks * 512, _SMALLEST_ENTRY)
                         if stat.S_ISDIR(status.st_mode):
                             pending.append((f"{path}/{name}", status.st_mode))
