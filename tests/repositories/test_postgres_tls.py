@@ -14,7 +14,7 @@ import pytest
 from agentskills._internal import postgres_pool
 from agentskills._internal.postgres_pool import PostgresPool, parse_postgres_address
 from agentskills.errors import ConfigurationError, RepositoryError
-from tests.support.helpers import unavailable
+from tests.support.helpers import eventually, unavailable
 from tests.support.postgres import Postgres, sql
 
 IS_ENCRYPTED = "SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()"
@@ -83,12 +83,19 @@ def pool_for(url, tls=False):
     return PostgresPool(parse_postgres_address(url, ()), 2, 30, tls, create=False)
 
 
+def open_sockets():
+    links = (os.path.realpath(f"/proc/self/fd/{fd}") for fd in os.listdir("/proc/self/fd"))
+    return {link for link in links if "socket:" in link}
+
+
 async def ask(url, statement=IS_ENCRYPTED, tls=False):
-    pool = pool_for(url, tls)
+    before, pool = open_sockets(), pool_for(url, tls)
     try:
         return (await pool.run(lambda connection: connection.query(statement)))[0][0]
     finally:
         await pool.aclose()
+        # After a refused login, asyncpg ends TLS in the background. The loop must outlast that.
+        await eventually(lambda: open_sockets() <= before)
 
 
 # The server or the user, the address's options, the variables, and the outcome.
