@@ -27,6 +27,7 @@ _HELD = 1000
 class Java:
     class_path: str
     name = JAVA
+    root = ROOT
 
     def command(self, folder, url):
         options = ["-Dslf4j.internal.verbosity=ERROR", "-cp", self.class_path]
