@@ -38,6 +38,11 @@ class Relay:
         self.url = self._target._replace(netloc=f"{login}@127.0.0.1:{port}").geturl()
         self._is_listening.set()
         await self._stopping.wait()
+        # asyncio leaks a connection that it has accepted and not yet handed over when the server
+        # closes. So accepting stops first, and the hand-over gets the turns that it takes.
+        self._loop.remove_reader(server.sockets[0].fileno())
+        for _ in range(5):
+            await asyncio.sleep(0)
         server.close()
 
     async def _connect(self, from_client, to_client):
@@ -73,4 +78,6 @@ class Relay:
                         group.create_task(part())
         finally:
             for writer in writers:
+                if self._stopping.is_set():  # The loop will not wait for unsent bytes.
+                    writer.transport.abort()
                 writer.close()
